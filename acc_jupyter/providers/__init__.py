@@ -1,0 +1,40 @@
+"""Finds providers by name, importing each on first use. Others join through the `acc_jupyter.providers` entry point."""
+
+import functools
+import pkgutil
+from importlib.metadata import entry_points
+
+from acc_jupyter.errors import InfraError, SpecError, did_you_mean
+from acc_jupyter.providers.base import Provider
+from acc_jupyter.spec.config import Config
+
+_BUILT_IN = {
+    "local": "acc_jupyter.providers.local:Local",
+    "sim": "acc_jupyter.providers.sim:Sim",
+}
+
+
+@functools.cache
+def _targets() -> dict[str, str]:
+    return _BUILT_IN | {point.name: point.value for point in entry_points(group="acc_jupyter.providers")}
+
+
+def kinds() -> list[str]:
+    return list(_targets())
+
+
+def provider(kind: str, config: Config) -> Provider:
+    """A provider is cheap to make. Whatever should outlive a call, such as a client or a watch, it keeps itself."""
+    target = _BUILT_IN.get(kind) or _targets().get(kind)
+    if target is None:
+        raise SpecError(
+            f"There is no infra called {kind!r}.{did_you_mean(kind, kinds())}", f"use one of {', '.join(kinds())}."
+        )
+    try:
+        found: type[Provider] = pkgutil.resolve_name(target)
+    except ModuleNotFoundError as error:
+        raise InfraError(
+            f"{kind} needs the package {error.name!r}, which is not installed.",
+            f"reinstall acc_jupyter with its [{kind}] extra.",
+        ) from None
+    return found(config)

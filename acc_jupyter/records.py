@@ -1,0 +1,38 @@
+"""What is remembered about a cluster, so that it can always be found and released."""
+
+import msgspec
+
+from acc_jupyter.protocol.site import Site
+
+VERSION = 1
+
+
+class Record(msgspec.Struct, kw_only=True):
+    version: int = VERSION
+    site: Site
+    owner: str
+    infra: str
+    """Where it is, in full: `k8s/my-context`, `gcp/us-east5/us-east5-b`."""
+    place: dict[str, str] = {}
+    """What else the provider needs to find it again, such as a namespace. Starts as `Offer.place`."""
+    created: float
+    price: float | None = None
+    """US dollars an hour for the whole cluster, if known."""
+    key: str = ""
+    """The channel's secret."""
+    workdir: str | None = None
+
+    @property
+    def id(self) -> str:
+        return self.site.id
+
+    @property
+    def name(self) -> str:
+        return self.site.name
+
+    @property
+    def kind(self) -> str:
+        return self.infra.partition("/")[0]
+
+    def __repr__(self) -> str:
+        return f"Record({self.name!r}, id={self.id!r}, infra={self.infra!r})"
