@@ -144,3 +144,14 @@ class Provider(ABC):
     @abstractmethod
     def release(self, record: Record) -> None:
         """Remove all that carries this cluster's id, and nothing else. Safe to repeat."""
+
+    def can_stop(self, record: Record) -> bool:
+        """Whether the hosts can be stopped with their disks kept. `stop` and `start` are called only if so."""
+        return False
+
+    def stop(self, record: Record) -> None:
+        raise NotImplementedError
+
+    def start(self, record: Record) -> None:
+        """Ask for a stopped cluster to run again, with its lease armed. `inspect` and `boot` follow, as for `create`."""
+        raise NotImplementedError

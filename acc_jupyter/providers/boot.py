@@ -4,7 +4,9 @@
 2. Unpack `bundle(site)` into a private folder, and write the record's key to `key` there.
 3. Run `boot_command(folder)` with `host_variables(...)`, as the lease's command or beside it.
 
-When the lease returns, `ended` in the folder says why.
+When the lease returns, `ended` in the folder says why. If `keep-disk` is there too, the user wants the host
+stopped rather than released, where that can be done. On a machine that outlives the cluster, the last step is
+`sh FOLDER/sweep.sh`, which the supervisor writes: it ends this host's processes and empties the folder but for `ended`.
 """
 
 import functools
