@@ -39,6 +39,9 @@ _DESKTOP = re.compile(
     r"((?:RTX|GTX)(?:PRO|A)?\d{3,4}|A\d[05]00|TITAN(?:RTX|V|XP|X))((?:TI|SUPER|ADA|SFF|LAPTOP|MAXQ|D)*)"
 )
 _MIG = re.compile(r"(?:^|[-_\s/])MIG[-_\s]((?:\d{1,2}C\.)?\d{1,2}G\.(\d{1,3})GB(?:[+.]ME)?)(?:-SHARED)?$")
+VOUCHED = "gpu/"
+"""Put before the name of a card that is not known here, to say that it is no typo."""
+
 _MOST_PER_HOST = 16
 _MOST_MIG_PER_HOST = 8 * 7
 
@@ -56,9 +59,9 @@ def gpu_name(product: str) -> str:
 
 
 def find(spelling: str, count: int) -> Shape | None:
-    """One machine with `count` GPUs, or None if this is no known card. `gpu/NAME` vouches for an unknown one."""
-    vouched = spelling.lower().startswith("gpu/")
-    name, memory_gib, understood = _read(spelling[4:] if vouched else spelling)
+    """One machine with `count` GPUs, or None if this is no known card."""
+    vouched = spelling.lower().startswith(VOUCHED)
+    name, memory_gib, understood = _read(spelling[len(VOUCHED) :] if vouched else spelling)
     if not (understood or vouched):
         return None
     if count > (_MOST_MIG_PER_HOST if "MIG-" in name else _MOST_PER_HOST):

@@ -1,0 +1,42 @@
+"""The `kubernetes`, `gcp` and `aws` sections, which a spec and the config file share."""
+
+import contextlib
+from typing import Any
+
+import yaml
+
+from acc_jupyter.spec.models import Aws, Gcp, Kubernetes, Model
+from acc_jupyter.spec.nodes import Node
+
+_MODELS: dict[str, type[Model]] = {"kubernetes": Kubernetes, "gcp": Gcp, "aws": Aws}
+_TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("bool", "int", "float")}
+
+
+def provider_sections(fields: dict[str, Node]) -> dict[str, Any]:
+    return {name: _section(model, fields[name]) for name, model in _MODELS.items() if name in fields}
+
+
+def _section(model: type[Model], section: Node) -> Model:
+    values: dict[str, Any] = {}
+    for key, node in section.fields(model.model_fields).items():
+        if key == "pod_config":
+            values[key] = {name: _typed(item) for name, item in node.mapping().items()}
+        elif key == "kuberay":
+            values[key] = node.boolean()
+        elif node.text():
+            values[key] = node.text()
+    return model.model_construct(**values)
+
+
+def _typed(node: Node) -> Any:
+    """The value as any YAML reader would take it, since we have no schema for a pod. Dates stay text, for JSON."""
+    if isinstance(node.value, dict):
+        return {key: _typed(item) for key, item in node.value.items()}
+    if isinstance(node.value, list):
+        return [_typed(item) for item in node.value]
+    if node.plain and isinstance(node.value, str) and len(node.value) < 100:
+        tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, node.value, (True, False))
+        if tag in _TYPED_TAGS:
+            with contextlib.suppress(ValueError):  # `0x_` looks like a number and is none.
+                return yaml.constructor.SafeConstructor().construct_object(yaml.ScalarNode(tag, node.value))
+    return node.value
