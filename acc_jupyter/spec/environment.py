@@ -13,7 +13,7 @@ from acc_jupyter.spec.nodes import MAX_BYTES, MAX_DEPTH, Node, label
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _BRACED = rf"\$(?P<escape>\$(?=\{{))|\$\{{(?P<name>{_NAME})(?::-(?P<fallback>[^{{}}]*))?\}}"
 _ANY = rf"{_BRACED}|\$(?P<bare>{_NAME})"
-_UNTOUCHED = {"setup", "run", "hook", "pod_config"}
+_UNTOUCHED = {"setup", "run", "autostop.hook", "kubernetes.pod_config"}
 """The hosts' shell and Kubernetes have their own use for `$`."""
 
 
@@ -54,17 +54,17 @@ class Environment:
         self.envs = {name: self._env(name) for name in self._unread}
 
     def substitute(self, key: str, node: Node) -> Node:
-        """The value of a top-level key with its references filled in."""
+        """The value at a dotted key, with its references filled in."""
         if key in _UNTOUCHED or node.final:
             return node
         if key == "pip":
             # pip itself expands ${NAME} on the hosts, which keeps an index's password out of the spec.
             return node.holding([item.holding(self._fill(item, _BRACED, keep_secrets=True)) for item in node.items()])
         if isinstance(node.value, list):
-            return node.holding([self.substitute("", item) for item in node.value])
+            return node.holding([self.substitute(f"{key}.", item) for item in node.value])
         if isinstance(node.value, dict):
             filled = {
-                self._fill(item.holding(name), _ANY): self.substitute(name.lower(), item)
+                self._fill(item.holding(name), _ANY): self.substitute(f"{key}.{name.lower()}", item)
                 for name, item in node.value.items()
             }
             if len(filled) < len(node.value):
@@ -83,7 +83,7 @@ class Environment:
                 return self._variable(name, node)
         if name not in os.environ:
             # A token pasted in place of a name would look like this too.
-            shown = f"The secret {name}" if name.isupper() or name.isalpha() else "A secret"
+            shown = f"The secret {name}" if name.isupper() else "A secret"
             raise node.error(
                 f"{shown} is not set in the environment.",
                 "export it before starting, or set it in os.environ with getpass.getpass().",

@@ -81,7 +81,10 @@ def _root(source: object, first_line: int) -> Node:
     if isinstance(source, str | bytes):
         return read(source, first_line=first_line)
     if isinstance(source, Path):
-        return read_file(source)
+        root = read_file(source)
+        if not root.value:
+            raise SpecError(f"{source} is empty.", "save the spec in it; for one CPU machine, write num_nodes: 1.")
+        return root
     if isinstance(source, Spec):
         return from_python(as_mapping(source), final=True)
     return from_python(source)

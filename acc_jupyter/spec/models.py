@@ -24,7 +24,7 @@ def check_name(text: str) -> str:
     if len(name) > LONGEST_NAME or not re.fullmatch(r"[a-z0-9][a-z0-9._-]*", name):
         raise SpecError(
             f"{text[:60]!r} cannot name a cluster.",
-            f"use at most {LONGEST_NAME} letters, digits, '-', '_' and '.', starting with a letter or digit.",
+            f"use at most {LONGEST_NAME} ASCII letters, digits, '-', '_' and '.', starting with a letter or digit.",
         )
     return name
 
@@ -49,7 +49,7 @@ class Infra(Model):
     def parse(cls, text: str) -> Self:
         kind, _, place = (part.strip() for part in text.partition("/"))
         kind = "k8s" if kind.lower() == "kubernetes" else kind.lower()
-        if not re.fullmatch(r"[a-z][a-z0-9_.-]*", kind):
+        if not re.fullmatch(r"[a-z]([a-z0-9_.-]*[a-z0-9])?", kind):
             raise SpecError(
                 f"{text[:60]!r} is not an infra.",
                 "write sim, local, k8s[/context], gcp[/region[/zone]], aws[/region[/zone]] or ssh/HOST.",

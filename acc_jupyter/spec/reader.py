@@ -21,6 +21,7 @@ _PYTHON = re.compile(
     r"|[A-Za-z_][\w.]*(\(|(, ?\w+)*\s*[-+*]?=)|[@!%]%?[a-z]"
 )
 _UNSPACED_KEY = re.compile(r"\s*([A-Za-z_]\w*):[^ \t/]")
+_TOO_DEEP = (f"Values are nested more than {MAX_DEPTH} levels deep.", "flatten them.")
 
 
 def read_file(path: Path) -> Node:
@@ -66,6 +67,8 @@ class _Reader:
         except SpecError as error:
             failure = self._python_code() or error
         else:
+            if isinstance(root.value, str) and re.fullmatch(r"\S+\.ya?ml", root.value):
+                raise root.error("This is a file's name, not its contents.", "pass it with -f, or in Python as a Path.")
             if not isinstance(root.value, dict):
                 raise (
                     self._python_code()
@@ -142,7 +145,7 @@ class _Reader:
         self.characters += characters
         self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
-            raise here.error(f"Values are nested more than {MAX_DEPTH} levels deep.", "flatten them.")
+            raise here.error(*_TOO_DEEP)
         if self.values > MAX_VALUES or self.characters > MAX_BYTES:
             raise here.error(
                 f"With aliases written out, there are over {MAX_VALUES} values or {MAX_BYTES >> 20} MiB of text.",
@@ -156,8 +159,13 @@ class _Reader:
         lines = self._lines()
         unclosed = "flow" in (error.context or "") or "quoted" in (error.context or "")
         index = marks[0] if unclosed or "simple key" in (error.context or "") else marks[-1]
-        if index < len(lines) and re.match(r" *\t", lines[index]):
+        line = lines[index] if index < len(lines) else ""
+        if re.match(r" *\t", line):
             return self._at(index).error("This line is indented with a tab.", "indent with spaces.")
+        if line.startswith("```"):
+            return self._at(index).error("This line is a Markdown fence.", "remove the lines that start with ```.")
+        if "nesting depth" in (error.problem or ""):  # The parser looks ahead, so its own limit may trip first.
+            return self._at(index).error(*_TOO_DEEP)
         # Text without ': ' runs on into the next line, where the parser first notices.
         previous = next((i for i in reversed(range(min(index, len(lines)))) if lines[i].strip()[:1] not in "#"), index)
         advice = (
@@ -172,6 +180,10 @@ class _Reader:
     def _unspaced_key(self, indexes: range) -> SpecError | None:
         for index, line in enumerate(self._lines()):
             if index in indexes and (key := _UNSPACED_KEY.match(line)):
+                if key[0][-1].isspace():
+                    return self._at(index).error(
+                        f"The space after '{label(key[1])}:' is a special one, as web pages use.", "type it again."
+                    )
                 return self._at(index).error(f"There is no space after '{label(key[1])}:'.", "write 'key: value'.")
         return None
 

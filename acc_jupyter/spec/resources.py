@@ -13,6 +13,7 @@ from acc_jupyter.spec.nodes import NUMBER, Node
 
 MAX_ALTERNATIVES = 100
 
+_LIST_KEYS = ("any_of", "ordered")
 _PLACE_KEYS = ("infra", "cloud", "region", "zone")
 _GIB = {"k": 2.0**-20, "m": 2.0**-10, "g": 1.0, "t": 2.0**10, "p": 2.0**20}
 _REGIONS = {"gcp": r"[a-z]+-[a-z]+[0-9]+(-[a-z])?", "aws": r"[a-z]{2}(-[a-z]+)+-[0-9][a-z]?"}
@@ -62,15 +63,15 @@ _ARGUMENTS: dict[str, Callable[[Node], Any]] = {
     "flex_start": Node.boolean,
 }
 ALTERNATIVE_KEYS = ("accelerators", "topology", "accelerator_args", *_PLACE_KEYS, *_SIMPLE, *skypilot.RESOURCE_KEYS)
-KEYS = (*ALTERNATIVE_KEYS, "any_of", "ordered")
+KEYS = (*ALTERNATIVE_KEYS, *_LIST_KEYS)
 
 
 def alternatives(
     fields: dict[str, Node], overrides: dict[str, Node], notices: list[str]
 ) -> tuple[tuple[Resources, ...], bool]:
     """Every alternative, and whether their order is the user's."""
-    lists = {key: layer[key] for layer in [overrides, fields] for key in ("any_of", "ordered") if key in layer}
-    lists = {key: node for key, node in lists.items() if key in overrides} or lists
+    layer = overrides if overrides.keys() & _LIST_KEYS else fields
+    lists = {key: layer[key] for key in _LIST_KEYS if key in layer}
     if len(lists) > 1:
         raise lists["ordered"].error("any_of and ordered are both given.", "keep one.")
     entries = [_ABSENT]
@@ -91,11 +92,11 @@ def alternatives(
         # SkyPilot tries a list of accelerators in order, and a set cheapest first.
         ordered |= isinstance(accelerators.value, list) and not lists
         for accelerator in _accelerators(accelerators) or [_ABSENT]:
-            if (resources := _resources(accelerator, own, notices)) not in found:
-                found.append(resources)
+            found.append(_resources(accelerator, own, notices))
             if len(found) > MAX_ALTERNATIVES:
                 raise accelerator.error(f"There are over {MAX_ALTERNATIVES} alternatives.", "list fewer.")
-    return tuple(found), ordered and len(found) > 1
+    distinct = tuple(resources for index, resources in enumerate(found) if resources not in found[:index])
+    return distinct, ordered and len(distinct) > 1
 
 
 def _overlay(base: dict[str, Node], over: dict[str, Node]) -> dict[str, Node]:
@@ -137,14 +138,20 @@ def _resources(accelerator: Node, fields: dict[str, Node], notices: list[str]) -
 def _shape(accelerator: Node, topology: Node, multi_host: Node) -> Shape:
     name, edges = accelerator.text(), topology.text() or None
     split = None if multi_host.value is None else multi_host.boolean()
-    # Resolved in steps, so that a complaint carries the line of the key that caused it.
-    if edges:
-        try:
-            resolve(name)
-        except SpecError:
-            accelerator.locate(lambda: resolve(name, edges))
-    shape = (topology if edges else accelerator).locate(lambda: resolve(name, edges))
-    return shape if split is None else multi_host.locate(lambda: resolve(name, edges, multi_host=split))
+    # A complaint carries the line of the first key without which it would not have arisen.
+    if split is not None and _resolves(name, edges):
+        blamed = multi_host
+    else:
+        blamed = topology if edges and _resolves(name, None) else accelerator
+    return blamed.locate(lambda: resolve(name, edges, multi_host=split))
+
+
+def _resolves(name: str, topology: str | None) -> bool:
+    try:
+        resolve(name, topology)
+    except SpecError:
+        return False
+    return True
 
 
 def _infra(fields: dict[str, Node]) -> Infra | None:

@@ -61,7 +61,8 @@ def kubernetes_settings(config: Node, notices: list[str]) -> dict[str, Node]:
                 case "kubernetes", "pod_config" | "namespace":
                     settings[key] = node
                 case "kubernetes", "kueue" | "quota":
-                    settings |= {"queue": queue for queue in node.fields(("local_queue_name", "queue")).values()}
+                    for queue in node.fields(("local_queue_name", "queue")).values():
+                        settings["queue"] = queue
                 case _, "provision_timeout":
                     set_aside({key: node}, notices)
                 case _:
