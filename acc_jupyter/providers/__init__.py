@@ -9,6 +9,7 @@ from acc_jupyter.providers.base import Provider
 from acc_jupyter.spec.config import Config
 
 _BUILT_IN = {
+    "k8s": "acc_jupyter.providers.kubernetes.provider:Kubernetes",
     "local": "acc_jupyter.providers.local:Local",
     "sim": "acc_jupyter.providers.sim:Sim",
 }
