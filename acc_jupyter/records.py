@@ -21,6 +21,8 @@ class Record(msgspec.Struct, kw_only=True):
     key: str = ""
     """The channel's secret."""
     workdir: str | None = None
+    hardware: dict[str, str] = {}
+    """What else was asked of the hardware, such as `use_spot`, to compare a rerun with."""
 
     @property
     def id(self) -> str:

@@ -24,6 +24,11 @@ def kinds() -> list[str]:
     return list(_targets())
 
 
+def default_kinds() -> list[str]:
+    """Those that may have a place to consider unasked. Importing the others would only cost time."""
+    return [kind for kind in ("local", "k8s") if kind in _BUILT_IN]
+
+
 def provider(kind: str, config: Config) -> Provider:
     """A provider is cheap to make. Whatever should outlive a call, such as a client or a watch, it keeps itself."""
     target = _BUILT_IN.get(kind) or _targets().get(kind)

@@ -153,5 +153,5 @@ class Provider(ABC):
         raise NotImplementedError
 
     def start(self, record: Record) -> None:
-        """Ask for a stopped cluster to run again, with its lease armed. `inspect` and `boot` follow, as for `create`."""
+        """Ask for a stopped cluster to run again, with its lease armed. `inspect` and `boot` follow."""
         raise NotImplementedError

@@ -24,7 +24,7 @@ _PACKAGE = Path(__file__).parent.parent
 _SHIPPED = ("errors.py", "units.py", "hardware", "protocol", "remote")
 RUNTIME_PACKAGES = (
     "ray", "grpcio", "msgspec", "uvloop", "psutil", "packaging", "pip", "nvidia-ml-py",
-    "ipython", "comm", "cloudpickle", "numpy", "matplotlib-inline", "ipywidgets",
+    "ipython", "ipykernel", "comm", "cloudpickle", "numpy", "matplotlib-inline", "ipywidgets",
 )  # fmt: skip
 
 LEASE = (_PACKAGE / "remote" / "lease.sh").read_text()

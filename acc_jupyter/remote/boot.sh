@@ -39,4 +39,4 @@ if [ -z "$python" ]; then
       uv pip install --quiet ${PIP_NO_INDEX:+--no-index} --python "$python" -r "$folder/requirements.txt"
   } >"$folder/boot.log" 2>&1 || fail "Python $minor and Ray could not be installed on this host."
 fi
-exec "$python" -P "$folder/code/run.py" supervisor "$folder"
+exec "$python" -P "$folder/code/run.py" supervisor.main "$folder"

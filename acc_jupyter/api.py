@@ -1,0 +1,284 @@
+"""What the magics, the widgets, the server and the command line all call."""
+
+import contextlib
+import dataclasses
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, overload
+
+from acc_jupyter import hardware, launcher, lifecycle, planner, providers, state
+from acc_jupyter import spec as specs
+from acc_jupyter.cluster import Cluster
+from acc_jupyter.display import screen, views
+from acc_jupyter.display.stages import Stages
+from acc_jupyter.errors import AccError, NoCluster, SpecError, did_you_mean
+from acc_jupyter.providers.base import Check, Inventory
+from acc_jupyter.records import Record
+from acc_jupyter.spec import Infra, Spec
+from acc_jupyter.units import parse_duration
+
+SpecSource = Spec | Mapping[str, Any] | Path | str | None
+
+_handles: dict[str, Cluster] = {}
+_current: Cluster | None = None
+
+
+def _handle(record: Record) -> Cluster:
+    """One for each cluster, so that there is one connection to it."""
+    known = _handles.get(record.name)
+    if known is None or known.record.id != record.id:
+        if known:
+            known.disconnect("has ended")
+        known = _handles[record.name] = Cluster(record)
+    return known
+
+
+def _make_current(cluster: Cluster) -> None:
+    global _current
+    _current = cluster
+
+
+def _read(spec: SpecSource, keys: Mapping[str, Any]) -> Spec:
+    if isinstance(spec, str) and re.fullmatch(r"[^\n:]+\.ya?ml", spec):
+        spec = Path(spec)
+    loaded = (
+        specs.load(keys)
+        if spec is None
+        else specs.load(spec, overrides=keys)
+        if keys or not isinstance(spec, Spec)
+        else spec
+    )
+    return loaded.with_defaults(planner.config())
+
+
+def check() -> views.Checks:
+    """Which infra is usable, and for the rest the cause and the fix."""
+    kinds = providers.kinds()
+    answers = planner.in_parallel(lambda kind: planner.provider(kind).check(), kinds)
+    rows = [
+        [Check(k, False, a.cause, a.next_step)] if isinstance(a, AccError) else a
+        for k, a in zip(kinds, answers, strict=True)
+    ]
+    return views.Checks(row for each in rows for row in each)
+
+
+def _matches(accelerator: str, wanted: str) -> bool:
+    with contextlib.suppress(SpecError):
+        if hardware.resolve(wanted).name == accelerator:
+            return True
+    with contextlib.suppress(SpecError):
+        if hardware.resolve(accelerator).kind == wanted.strip().lower():
+            return True
+    return wanted.strip().lower().replace("v5litepod", "v5e") in accelerator.lower()
+
+
+@overload
+def availability(
+    filter: str = "", *, infra: str | None = None, nodes: Literal[False] = False
+) -> views.Availability: ...
+@overload
+def availability(filter: str = "", *, infra: str | None = None, nodes: bool) -> views.Availability | views.Nodes: ...
+def availability(
+    filter: str = "", *, infra: str | None = None, nodes: bool = False
+) -> views.Availability | views.Nodes:
+    """What is free, by accelerator or by node. `filter` is part of a name, or `tpu`, `gpu` or `neuron`."""
+    places = [Infra.parse(infra)] if infra else planner.default_infra()
+    answers = planner.in_parallel(lambda place: planner.provider(place.kind).inventory(place.place), places)
+    if infra and isinstance(answers[0], AccError):
+        raise answers[0]
+    found = [
+        Inventory(notes=[f"{p}: {a.cause} Next: {a.next_step}"]) if isinstance(a, AccError) else a
+        for p, a in zip(places, answers, strict=True)
+    ]
+    notes = [note for inventory in found for note in inventory.notes]
+    rows: list[Any] = [row for inventory in found for row in (inventory.nodes if nodes else inventory.stock)]
+    wanted = {name for name in {row.accelerator for row in rows} if not filter or _matches(name, filter)}
+    if not (rows := [row for row in rows if row.accelerator in wanted]):
+        notes.append(f"Looked at: {', '.join(map(str, places))}. `infra: sim` rehearses any shape on CPUs, simulated.")
+    return views.Nodes(rows, notes) if nodes else views.Availability(rows, notes)
+
+
+def plan(spec: SpecSource = None, **keys: Any) -> views.Plan:
+    """The options that a launch would consider, with their prices. Nothing is created."""
+    loaded = _read(spec, keys)
+    count = loaded.num_nodes
+    rows = [
+        views.Option(o.infra, o.shape.label, o.shape.hosts * count, o.shape.chips * count, o.price, o.supply, o.detail)
+        for o in planner.options(loaded)
+    ]
+    return views.Plan(rows, loaded.notices)
+
+
+@contextlib.contextmanager
+def _all_or_nothing(attempt: launcher.Launch) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        if attempt.created and (handle := _handles.get(attempt.created.name)):
+            handle.disconnect("failed to launch")
+        attempt.undo(error)
+        raise
+
+
+def launch(
+    spec: SpecSource = None,
+    *,
+    wait: bool = True,
+    retry_until_up: bool = False,
+    timeout: str | float | None = None,
+    ray: bool = True,
+    stages: Stages | None = None,
+    **keys: Any,
+) -> Cluster:
+    """Reserve what the spec and its `keys` ask for, or attach to the cluster of that name, and make it current.
+
+    Without `wait` it returns once the hardware is asked for, and the first use of the cluster waits instead.
+    """
+    loaded = _read(spec, keys)
+    name = loaded.name or launcher.default_name()
+    seconds = parse_duration(timeout) if isinstance(timeout, str) else timeout
+    attempt = launcher.Launch(loaded, name, stages or Stages(f"Launching {name}"), seconds, retry_until_up)
+    for notice in loaded.notices:
+        screen.notice(notice)
+
+    def finish() -> None:
+        attempt.set_up(cluster, ray=ray)
+        attempt.created = None
+        cluster.listen_for_news()
+        if loaded.run:
+            cluster.job = cluster.submit(loaded.run, down=loaded.autostop.idle_s == 0)
+
+    with attempt.stages, _all_or_nothing(attempt):
+        cluster = _handle(attempt.reserve(wait=wait))
+        cluster.release_on_exit = attempt.created is not None
+        if wait:
+            finish()
+    if not wait:
+        cluster.launch_in_background(_all_or_nothing(attempt)(finish))
+    _make_current(cluster)
+    return cluster
+
+
+def submit_task(cluster: Cluster, task: Spec, *, free: bool = False) -> views.Job:
+    """Run a task's `run` on a cluster as it is, with the task's `workdir`, `envs` and `secrets`."""
+    if not task.run:
+        raise SpecError("The task has no `run`.", "add the commands to run.")
+    shape = cluster.record.site.shape
+    wanted = [each.shape for each in task.alternatives]
+    if not any(each.kind == "cpu" or (each.name == shape.name and each.chips <= shape.chips) for each in wanted):
+        raise SpecError(
+            f"The task needs {wanted[0].label}, and {cluster.name} has {shape.label}.", "launch it instead."
+        )
+    if task.workdir:
+        cluster.session.keep_in_step(task.workdir)
+    if task.secrets:
+        cluster.keep_secrets({name: secret.get_secret_value() for name, secret in task.secrets.items()})
+    return cluster.submit(task.run, free=free, envs=task.envs)
+
+
+def variables(assignments: Iterable[str]) -> dict[str, str]:
+    """From `K=V`, or from `K` alone for its value here."""
+    found = {}
+    for name, equals, value in (assignment.partition("=") for assignment in assignments):
+        if not equals and name not in os.environ:
+            raise SpecError(f"{name} has no value, and is not set here.", f"write {name}=VALUE, or set it.")
+        found[name] = value if equals else os.environ[name]
+    return found
+
+
+def _places_to_search() -> list[Infra]:
+    return [Infra.parse("sim"), *planner.default_infra()]
+
+
+def get(name: str | None = None) -> Cluster:
+    """The cluster of that name, or the current one, without making it current."""
+    if name is None:
+        return current()
+    name = specs.check_name(name)
+    record = state.load(name)
+    if record is None and (
+        record := next((r for r in lifecycle.strays(_places_to_search())[0] if r.name == name), None)
+    ):
+        state.add(record)
+    if record:
+        return _handle(record)
+    if ending := next((ending for ending in state.endings() if ending.name == name), None):
+        raise NoCluster(f"{name} has ended. {ending.reason}", "run its launch cell again.")
+    raise NoCluster(f"There is no cluster called {name}.{did_you_mean(name, state.names())}", "%acc_status lists them.")
+
+
+def attach(name: str, *, ray: bool = True) -> Cluster:
+    """Make a running cluster the current one, with Ray Client connected to it."""
+    cluster = get(name)
+    found = lifecycle.condition(cluster.record)
+    # One that has lost a host may still have variables worth pulling.
+    if found.state != "failed" and (error := lifecycle.ended(cluster.record, found)):
+        raise error
+    cluster.release_on_exit = False
+    cluster.listen_for_news()
+    if ray and cluster.describe().launched:
+        cluster.attach_ray()
+    cluster.refresh()
+    _make_current(cluster)
+    return cluster
+
+
+def current() -> Cluster:
+    """The cluster last launched or attached in this process."""
+    if _current is None or _current.released:
+        others = f", or %acc_attach {' or '.join(state.names()[:5])}" if state.names() else ""
+        raise NoCluster("There is no current cluster.", f"launch one with %%acc_launch{others}.")
+    return _current
+
+
+def _everything() -> tuple[list[Cluster], list[str]]:
+    records: list[Record] = []
+    notes = []
+    for name in state.names():
+        try:
+            records += filter(None, [state.load(name)])
+        except AccError as error:
+            notes.append(str(error))
+    places = {str(place): place for place in [*_places_to_search(), *(Infra.parse(record.infra) for record in records)]}
+    strays, unseen = lifecycle.strays(places.values())
+    for stray in strays:
+        state.add(stray)
+    return [_handle(r) if state.holds(r) else Cluster(r) for r in (*records, *strays)], notes + unseen
+
+
+def clusters() -> views.Clusters:
+    """All of this owner's clusters, as their providers see them. Those that ended by themselves are in the notes."""
+    handles, notes = _everything()
+    rows = [
+        dataclasses.replace(summary, current=handle is _current)
+        for handle, summary in zip(handles, planner.in_parallel(Cluster.status, handles), strict=True)
+        if isinstance(summary, views.Summary) and summary.state != "ended"
+    ]
+    return views.Clusters(rows, [*notes, *(f"{ending.name} has ended. {ending.reason}" for ending in state.endings())])
+
+
+def down(name: str | None = None, *, all: bool = False) -> views.Released:
+    """Release a cluster, or all of this owner's. Releasing what is already gone is no error."""
+    if not all:
+        if name is None and _current is not None:
+            _current.down()
+            return views.Released([_current.name])
+        try:
+            cluster = get(name)
+        except NoCluster:
+            if name and (state.forget_ending(specs.check_name(name)) or specs.check_name(name) in _handles):
+                return views.Released([])
+            raise
+        cluster.down()
+        return views.Released([cluster.name])
+    handles, unseen = _everything()
+    failures = [
+        f"{h.name}: {a.cause}" for h, a in zip(handles, planner.in_parallel(Cluster.down, handles), strict=True) if a
+    ]
+    for ending in state.endings():
+        state.forget_ending(ending.name)
+    if failures:
+        raise AccError("\n".join(["Not everything was released.", *failures, *unseen]), "mend that, and try again.")
+    return views.Released([handle.name for handle in handles], unseen)

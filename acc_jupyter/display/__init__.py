@@ -1,0 +1,1 @@
+"""How results and live output look, in HTML and in plain text."""

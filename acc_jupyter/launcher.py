@@ -1,0 +1,282 @@
+"""Takes a spec to a cluster that is ready, or to nothing at all."""
+
+import contextlib
+import hashlib
+import importlib
+import os
+import re
+import secrets
+import sys
+import threading
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+from acc_jupyter import lifecycle, planner, state
+from acc_jupyter.cluster import Cluster
+from acc_jupyter.display import screen
+from acc_jupyter.display.stages import Stages
+from acc_jupyter.errors import AccError, LaunchError, NoCluster, QuotaExceeded, SpecError, Unavailable
+from acc_jupyter.link.workdir import Workdir
+from acc_jupyter.protocol import messages as m
+from acc_jupyter.protocol.site import Site
+from acc_jupyter.providers.base import Offer
+from acc_jupyter.records import Record
+from acc_jupyter.remote.host import free_port
+from acc_jupyter.spec import Resources, Spec
+
+_RETRY_S = 30
+_AFTER_JOBS_S = 60
+"""`autostop: 0` ends a cluster with its job. This is its idle time if the job is never submitted."""
+_HARDWARE_KEYS = (
+    "cpus",
+    "memory_gib",
+    "disk_gib",
+    "instance_type",
+    "image_id",
+    "use_spot",
+    "reservation",
+    "runtime_version",
+)
+
+
+def default_name() -> str:
+    """From the notebook's path, so that a rerun finds the same cluster."""
+    shell = screen.notebook_shell()
+    notebook = (shell and shell.user_ns.get("__vsc_ipynb_file__")) or os.environ.get("JPY_SESSION_NAME")
+    script = None if shell else getattr(sys.modules["__main__"], "__file__", None)
+    path = Path(notebook or (script if script and script.endswith(".py") else Path.cwd())).absolute()
+    stem = re.sub(r"[^a-z0-9]+", "-", path.stem.lower()).strip("-")[:24].strip("-") or "notebook"
+    return f"{stem}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:6]}"
+
+
+def _hardware(spec: Spec, resources: Resources) -> dict[str, str]:
+    asked = {key: getattr(resources, key) for key in _HARDWARE_KEYS} | {
+        "volumes": spec.volumes,
+        "existing": spec.existing,
+    }
+    asked |= {
+        f"{name}.{key}": value
+        for name in ("kubernetes", "gcp", "aws")
+        if name not in spec.from_config
+        for key, value in getattr(spec, name)
+    }
+    if asked.get("kubernetes.pod_config"):  # it may hold anything, so only a digest is kept
+        asked["kubernetes.pod_config"] = hashlib.sha256(repr(asked["kubernetes.pod_config"]).encode()).hexdigest()[:8]
+    return {key: str(value) for key, value in asked.items() if value}
+
+
+def _differences(record: Record, spec: Spec, resources: Resources) -> list[str]:
+    site, wanted = record.site, resources.shape
+    infra = str(resources.infra or record.infra)
+    pairs = {
+        "accelerators": (site.shape.label, wanted.label),
+        "topology": (site.shape.topology, wanted.topology if wanted.label == site.shape.label else site.shape.topology),
+        "hosts in a slice": (site.shape.hosts, wanted.hosts if wanted.label == site.shape.label else site.shape.hosts),
+        "num_nodes": (site.num_nodes, spec.num_nodes),
+        "infra": (record.infra, record.infra if f"{record.infra}/".startswith(f"{infra}/") else infra),
+        "simulate": (site.simulate, spec.simulate or bool(resources.infra and resources.infra.kind == "sim")),
+    }
+    asked = _hardware(spec, resources)
+    pairs |= {
+        key: (record.hardware.get(key, "unset"), asked.get(key, "unset"))
+        for key in record.hardware.keys() | asked.keys()
+    }
+    return [f"{key} is {has}, and the spec asks for {wants}" for key, (has, wants) in pairs.items() if has != wants]
+
+
+class Launch:
+    def __init__(self, spec: Spec, name: str, stages: Stages, timeout: float | None, retry_until_up: bool) -> None:
+        self._spec, self._name, self.stages, self._retry = spec, name, stages, retry_until_up
+        self._deadline = None if timeout is None else time.monotonic() + timeout
+        self.created: Record | None = None
+        """What this launch made, and so must release if it fails."""
+        if unsupported := spec.stated() & {"file_mounts", "recover"}:
+            raise SpecError(
+                f"`{'` and `'.join(sorted(unsupported))}` cannot be honoured.",
+                "remove it; `workdir` and %acc_upload place files.",
+            )
+
+    def _existing(self) -> Record | None:
+        record = state.load(self._name)
+        if record is None:
+            places = {str(infra): infra for _, infra in planner.places(self._spec)}.values()
+            record = next((stray for stray in lifecycle.strays(places)[0] if stray.name == self._name), None)
+            if record is None:
+                return None
+            state.add(record)
+        provider = planner.provider(record.kind)
+        found = provider.inspect(record)
+        if found.state in ("gone", "failed"):
+            lifecycle.release(record)
+            screen.notice(f"The earlier {record.name} had ended, and its variables with it. {found.detail}".strip())
+            return None
+        if differences := min((_differences(record, self._spec, each) for each in self._spec.alternatives), key=len):
+            raise SpecError(
+                f"{record.name} exists with other hardware: {'; '.join(differences)}.",
+                f"%acc_down {record.name} first, or launch under another name.",
+            )
+        if found.state == "stopped":
+            self.stages.begin("Starting the hosts")
+            provider.start(record)
+        return record
+
+    def _create(self, offer: Offer) -> Record:
+        spec, kind = self._spec, offer.infra.partition("/")[0]
+        provider = planner.provider(kind)
+        site = Site(
+            id=secrets.token_hex(6),
+            name=self._name,
+            shape=offer.shape,
+            num_nodes=spec.num_nodes,
+            simulate=spec.simulate or kind == "sim",
+            port=free_port(),
+            one_machine=provider.one_machine,
+            idle_s=spec.autostop.idle_s,
+            time_limit_s=min(filter(None, [spec.time_limit_s, self._budget_s(offer.price)]), default=None),
+        )
+        record = Record(
+            site=site,
+            owner=state.owner(),
+            infra=offer.infra,
+            place=dict(offer.place),
+            created=time.time(),
+            price=offer.price,
+            key=secrets.token_hex(32),
+            hardware=_hardware(spec, offer.resources),
+        )
+        self.created = record
+        if not state.add(record):
+            self.created = None
+            raise LaunchError(
+                f"Another launch has just taken the name {self._name}.", "run this again to attach to it."
+            )
+        self.stages.begin(
+            f"Reserving {offer.shape.label} on {offer.infra}", f"${offer.price:,.2f}/h" if offer.price else ""
+        )
+        provider.create(record, spec, offer)
+        return record
+
+    def _budget_s(self, price: float | None) -> float | None:
+        if self._spec.budget is not None and price is None:
+            raise SpecError(
+                f"The price of {self._name} is not known, so `budget` could not be enforced.", "use `time_limit`."
+            )
+        return self._spec.budget / price * 3600 if self._spec.budget is not None and price else None
+
+    def undo(self, reason: BaseException) -> None:
+        """Release what was created. A second interrupt does not leave it half done."""
+        if (record := self.created) is None:
+            return
+        failures: list[Exception] = []
+
+        def release() -> None:
+            try:
+                lifecycle.release(record)
+                state.forget_ending(record.name)
+            except Exception as error:
+                failures.append(error)
+
+        (thread := threading.Thread(target=release)).start()
+        thread.join()
+        self.created = None
+        if failures:
+            raise LaunchError(
+                f"The launch failed ({getattr(reason, 'cause', repr(reason))}), "
+                f"and so did its clean-up: {getattr(failures[0], 'cause', failures[0])}",
+                f"%acc_down {record.name}, which is still on record.",
+            ) from None
+
+    def _try_offers(self, wait: bool) -> Record:
+        attempts: list[tuple[Offer, str]] = []
+        spent_quotas: list[tuple[Offer, QuotaExceeded]] = []
+        self.stages.begin("Looking for hardware")
+        for offer in planner.options(self._spec):
+            spent = (
+                q
+                for o, q in spent_quotas
+                if o.resources == offer.resources and q.covers and offer.infra.startswith(q.covers)
+            )
+            if offer.supply not in planner.WORTH_TRYING:
+                attempts.append((offer, offer.detail or offer.supply))
+            elif quota := next(spent, None):
+                attempts.append((offer, f"skipped, under the same quota. {quota.cause}"))
+            else:
+                try:
+                    with state.launch_lock(self._name):
+                        if state.load(self._name) and (record := self._existing()):
+                            return record
+                        record = self._create(offer)
+                    if wait:
+                        lifecycle.wait_until_running(record, self.stages, self._deadline)
+                except Unavailable as error:
+                    self.undo(error)
+                    attempts.append((offer, error.cause))
+                    spent_quotas += [(offer, error)] if isinstance(error, QuotaExceeded) else []
+                    if self._deadline and time.monotonic() > self._deadline:
+                        break
+                    continue
+                for notice in planner.notices(self._spec, offer):
+                    screen.notice(notice)
+                return record
+        refusal = planner.nothing_fits(self._spec, attempts)
+        hopeless = all(offer.supply == "none" for offer, _ in attempts)
+        raise SpecError(refusal.cause, refusal.next_step) if hopeless and self._retry else refusal
+
+    def reserve(self, *, wait: bool) -> Record:
+        """The cluster of this name, or a new one."""
+        with state.launch_lock(self._name):
+            record = self._existing()
+        if record is None and self._spec.workdir:
+            Workdir(self._spec.workdir, state.home(), lambda _: None).check()
+        while record is None:
+            try:
+                record = self._try_offers(wait)
+            except Unavailable as error:
+                if not self._retry or (self._deadline and time.monotonic() + _RETRY_S > self._deadline):
+                    raise
+                self.stages.begin("Waiting to try again", " ".join(error.cause.split()))
+                self.stages.pause(_RETRY_S)
+        return record
+
+    def set_up(self, cluster: Cluster, *, ray: bool) -> None:
+        spec, record = self._spec, cluster.record
+        if ray:  # importing it takes as long as the hosts take to boot
+            threading.Thread(target=importlib.import_module, args=("ray.util.client.worker",), daemon=True).start()
+        workdir = str(spec.workdir) if spec.workdir else None
+        if record.workdir != workdir:
+            record.workdir = workdir
+            state.update(record)
+        if not cluster.connected:
+            lifecycle.wait_until_running(record, self.stages, self._deadline)
+        framework = spec.framework
+        if record.site.shape.name == "Inferentia" and not record.site.simulate and framework == "jax":
+            framework = "none"
+            screen.notice("Inferentia (Inf1) has no JAX, so this cluster runs jobs and plain Python.")
+        workload = m.Workload(
+            framework=framework,
+            python=spec.python,
+            jax_version=version("jax"),
+            pip=spec.pip,
+            setup=spec.setup,
+            envs=spec.envs,
+            secret_names=tuple(spec.secrets),
+        )
+        limits = m.Limits(
+            idle_s=_AFTER_JOBS_S if spec.autostop.idle_s == 0 else spec.autostop.idle_s,
+            keep_disk=not spec.autostop.down and planner.provider(record.kind).can_stop(record),
+            hook=spec.autostop.hook,
+            time_s=spec.time_limit_s,
+            budget_s=self._budget_s(record.price),
+        )
+        values = {name: secret.get_secret_value() for name, secret in spec.secrets.items()}
+        try:
+            cluster.configure(m.Configure(workload, limits), values, self.stages, self._deadline)
+        except NoCluster as ended:
+            with contextlib.suppress(AccError):
+                ended = planner.provider(record.kind).inspect(record).error or ended  # type: ignore[assignment]
+            raise ended from None
+        if ray:
+            self.stages.begin("Attaching Ray Client")
+            cluster.attach_ray()
+        cluster.refresh()

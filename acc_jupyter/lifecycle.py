@@ -1,0 +1,96 @@
+"""A cluster's hardware, as its provider sees it: waiting for it, finding it and giving it back."""
+
+import contextlib
+import time
+from collections.abc import Iterable
+
+import filelock
+
+from acc_jupyter import planner, state
+from acc_jupyter.display.stages import Stages
+from acc_jupyter.errors import AccError, InfraError, LaunchError, NoCluster, Unavailable
+from acc_jupyter.providers.base import Condition
+from acc_jupyter.records import Record
+from acc_jupyter.spec import Infra
+from acc_jupyter.units import format_duration
+
+_PENDING_S = 15 * 60
+_NO_ANSWER_S = 120
+
+
+def release(record: Record, reason: str = "") -> None:
+    """The record goes last, so a release that fails can be tried again."""
+    planner.provider(record.kind).release(record)
+    state.remove(record, reason)
+
+
+def condition(record: Record) -> Condition:
+    """Asks the provider, and clears away what is left of a cluster that is gone."""
+    found = planner.provider(record.kind).inspect(record)
+    if found.state != "gone":
+        return found
+    try:
+        with state.launch_lock(record.name).acquire(blocking=False):
+            if (found := planner.provider(record.kind).inspect(record)).state == "gone":
+                release(record, found.detail or "It was deleted from outside.")
+    except filelock.Timeout:
+        return Condition("pending", "it is being created")
+    return found
+
+
+def ended(record: Record, found: Condition) -> NoCluster | None:
+    if found.state == "stopped":
+        return NoCluster(
+            f"{record.name} is stopped. {found.detail}".strip(), "%acc_start it, or %acc_down to release its disk."
+        )
+    if found.state in ("gone", "failed"):
+        remembered = next((ending.reason for ending in state.endings() if ending.name == record.name), "")
+        return NoCluster(f"{record.name} has ended. {remembered or found.detail}".strip(), "run the launch cell again.")
+    return None
+
+
+def strays(places: Iterable[Infra]) -> tuple[list[Record], list[str]]:
+    """This owner's clusters of which this machine has no record, and what could not be looked at."""
+    places, known = list(places), set()
+    for name in state.names():
+        with contextlib.suppress(AccError):
+            known |= {record.id for record in [state.load(name)] if record}
+    answers = planner.in_parallel(
+        lambda infra: planner.provider(infra.kind).clusters(infra.place, state.owner()), places
+    )
+    found = {r.id: r for answer in answers if not isinstance(answer, AccError) for r in answer if r.id not in known}
+    unseen = [
+        f"{infra} could not be listed: {a.cause}"
+        for infra, a in zip(places, answers, strict=True)
+        if isinstance(a, AccError)
+    ]
+    return list(found.values()), unseen
+
+
+def wait_until_running(record: Record, stages: Stages, deadline: float | None) -> None:
+    provider = planner.provider(record.kind)
+    started = impatient_since = answered = time.monotonic()
+    while True:
+        try:
+            found, answered = provider.inspect(record), time.monotonic()
+        except InfraError as error:
+            if time.monotonic() - answered > _NO_ANSWER_S:
+                raise
+            found = Condition("pending", error.cause)
+        if found.state == "running":
+            stages.begin("Booting")
+            return provider.boot(record)
+        if found.state != "pending":
+            raise found.error or LaunchError(
+                f"{record.name} did not start. {found.detail}", "mend that cause and launch again."
+            )
+        if not state.holds(record):
+            raise NoCluster(f"{record.name} was released while it started.", "launch it again.")
+        now = time.monotonic()
+        impatient_since = now if found.patient else impatient_since
+        if now > (impatient_since + _PENDING_S if deadline is None else deadline):
+            raise Unavailable(
+                f"Still waiting after {format_duration(now - started)}: {found.detail}", "allow longer with --timeout."
+            )
+        stages.begin("Waiting for the hosts", found.detail)
+        stages.pause(min(0.25 + (now - started) / 20, 10))

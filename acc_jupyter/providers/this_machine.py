@@ -1,0 +1,133 @@
+"""Hosts as processes on this machine, for `sim` and `local`. They outlive the notebook's kernel."""
+
+import os
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from acc_jupyter import state
+from acc_jupyter.errors import InfraError
+from acc_jupyter.hardware import Shape
+from acc_jupyter.providers import boot
+from acc_jupyter.providers.base import Condition, Offer, Provider
+from acc_jupyter.records import Record
+from acc_jupyter.remote import processes
+from acc_jupyter.remote.host import LOOPBACK
+from acc_jupyter.spec import Spec
+from acc_jupyter.units import format_bytes
+
+_HOST_BYTES = {"jax": 550 << 20, "none": 350 << 20}
+_DEVICE_BYTES = 4 << 20
+_NOT_INHERITED = ("RAY_", "JPY_", "ACC_ROLE", "ACC_ADDRESS", "VIRTUAL_ENV")
+_ABOUT_REAL_DEVICES = ("TPU_", "MEGASCALE_", "JAX_PLATFORM", "XLA_FLAGS", "CUDA_VISIBLE_DEVICES", "NEURON_")
+
+
+def memory_needed(shape: Shape, num_nodes: int, framework: str) -> int:
+    return shape.hosts * num_nodes * (_HOST_BYTES[framework] + shape.devices_per_host * _DEVICE_BYTES)
+
+
+def memory_available() -> int:
+    """A container's limit counts too, which the system's own figure ignores."""
+    limits = [Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")]
+    stated = [text for limit in limits if limit.exists() and (text := limit.read_text().strip()).isdigit()]
+    return min(psutil.virtual_memory().available, *map(int, stated), sys.maxsize)
+
+
+def rehearsal_misfit(shape: Shape, spec: Spec) -> str:
+    needed, available = memory_needed(shape, spec.num_nodes, spec.framework), memory_available()
+    if needed <= available:
+        return ""
+    hosts = shape.hosts * spec.num_nodes
+    return (
+        f"simulating {hosts} hosts needs about {format_bytes(needed)} of memory, and {format_bytes(available)} "
+        f"is available, which is enough for {available * hosts // needed}"
+    )
+
+
+class ThisMachine(Provider):
+    one_machine = True
+
+    def _folder(self, record: Record) -> Path:
+        return state.folder("hosts") / record.id
+
+    def _variables(self, record: Record) -> dict[str, str]:
+        dropped = _NOT_INHERITED + (_ABOUT_REAL_DEVICES if record.site.simulate else ())
+        return {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
+
+    def create(self, record: Record, spec: Spec, offer: Offer) -> None:
+        for rank in range(record.site.hosts):
+            if processes.find(f"{record.id}/{rank}"):
+                continue
+            folder = self._folder(record) / str(rank)
+            contents = boot.files(record.site) | {
+                "key": record.key.encode(),
+                "record.json": msgspec.json.encode(record),
+            }
+            for name, content in contents.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_bytes(content)
+            remote = folder / "code" / "acc_jupyter" / "remote"
+            lease = [
+                "sh",
+                str(remote / "lease.sh"),
+                str(folder),
+                str(boot.BOOT_SECONDS),
+                *boot.boot_command(str(folder)),
+            ]
+            sweep = [sys.executable, "-P", str(folder / "code" / "run.py"), "sweep", str(folder)]
+            with (folder / "log").open("ab") as log:
+                # In the background of a shell that exits, so that it is nobody's child and no signal reaches it.
+                subprocess.run(
+                    ["sh", "-c", f"({shlex.join(lease)}; exec {shlex.join(sweep)}) &"],
+                    env=self._variables(record)
+                    | boot.host_variables(record.site, rank, LOOPBACK)
+                    | {"ACC_PYTHON": sys.executable},
+                    cwd="/",
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                    check=True,
+                )
+
+    def inspect(self, record: Record) -> Condition:
+        alive = bool(processes.find(record.id))
+        for rank in range(record.site.hosts):
+            if (ended := self._folder(record) / str(rank) / "ended").exists():
+                reason = ended.read_text().strip()
+                return (
+                    Condition("gone", reason)
+                    if rank == 0 or not alive
+                    else Condition("failed", f"Rank {rank}: {reason}")
+                )
+        return (
+            Condition("running")
+            if alive
+            else Condition("gone", "Its processes are gone, as after a restart of this machine.")
+        )
+
+    def connect(self, record: Record) -> socket.socket:
+        return socket.create_connection((LOOPBACK, record.site.port), timeout=10)
+
+    def _records(self) -> list[Record]:
+        found = [path.read_bytes() for path in state.folder("hosts").glob("*/0/record.json")]
+        return [msgspec.json.decode(content, type=Record) for content in found if content]
+
+    def clusters(self, place: str, owner: str) -> list[Record]:
+        kind = type(self).__name__.lower()
+        return [record for record in self._records() if (record.kind, record.owner) == (kind, owner)]
+
+    def release(self, record: Record) -> None:
+        if survivors := processes.end(record.id):
+            raise InfraError(
+                f"Processes {', '.join(str(process.pid) for process in survivors)} of {record.name} cannot be ended.",
+                "try again when whatever device or disk they wait for has answered.",
+            )
+        for folder in (record.site.ray_folder, self._folder(record)):
+            shutil.rmtree(folder, ignore_errors=True)

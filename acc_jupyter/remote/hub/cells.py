@@ -1,0 +1,121 @@
+"""Sees a cell through on several hosts: to its end, to an error on some of them, or to an interrupt."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+
+import msgspec
+
+from acc_jupyter.errors import AccError, DevicesBusy
+from acc_jupyter.protocol import messages as m
+from acc_jupyter.remote.hub import step_check
+from acc_jupyter.remote.hub.fleet import Fleet, Member, Round, named
+from acc_jupyter.remote.hub.run import Run
+
+_LOOK_EVERY_S = 1.0
+_STALL_S = 5
+_CATCH_UP_S = 30
+"""How long a host that is behind one that failed may take to reach the same error."""
+_SIGNAL_S = 3
+
+
+def still_running(members: Iterable[Member]) -> DevicesBusy:
+    return DevicesBusy(
+        f"A cell is still running on {named(members)}, in code that ignores interrupts.",
+        "%acc_stacks shows where. Wait for it, or %acc_pull what you need and %acc_restart.",
+    )
+
+
+async def places(fleet: Fleet, members: Iterable[Member]) -> str:
+    """Where the hosts are, with those in the same place together."""
+    groups: dict[str, list[Member]] = defaultdict(list)
+    for member, stack in (await fleet.ask(members, m.Stack(), timeout=3)).items():
+        lines = [stack.cause] if isinstance(stack, AccError) else stack or ["idle"]
+        groups["\n  ".join(lines if len(lines) <= 8 else [*lines[:4], "...", *lines[-3:]])].append(member)
+    ordered = sorted(groups.items(), key=lambda group: min(member.number for member in group[1]))
+    return "\n".join(f"{named(group)}:\n  {stack}" for stack, group in ordered)
+
+
+class Cell:
+    def __init__(self, run: Run, step: Round, fleet: Fleet) -> None:
+        self._run, self._step, self._fleet = run, step, fleet
+        self.signalled: set[Member] = set()
+
+    async def _probe(self, *, pause: bool = False) -> dict[Member, m.Position]:
+        answers = await self._fleet.ask(self._step.waiting, m.Probe(pause), timeout=1)
+        found = {member: msgspec.convert(a, m.Position) for member, a in answers.items() if not isinstance(a, AccError)}
+        for member, position in found.items():
+            if member in self._step.waiting:
+                member.status.ledger = position.ledger
+        return found
+
+    async def _signal(self) -> None:
+        self.signalled |= self._step.waiting
+        await self._probe()  # a host that never answers again is then judged by what it had launched
+        await self._fleet.ask(self._step.waiting, m.Signal(self._run.id), timeout=1)
+        await self._step.settle(_SIGNAL_S)
+
+    async def _brake(self) -> None:
+        """Try to stop all hosts at the same gate."""
+        step, members = self._step, list(self._step.waiting)
+        target = m.StopAt(None)
+        for attempt in range(2):
+            positions = await self._probe(pause=True)
+            period = None
+            if len(positions) == len(members) and all(position.running for position in positions.values()):
+                stops = next((p.stops for p in positions.values() if len(p.stops) > attempt), None)
+                if stops:
+                    gate, period = stops[attempt]
+                    target = m.StopAt(gate, max(position.counts.get(gate, 0) for position in positions.values()) + 1)
+            await self._fleet.ask(step.waiting, target, timeout=1)
+            if period is None:
+                break
+            if period > 2:
+                self._run.say(m.Notice("Stopping every host at the end of this step. Interrupt again to stop at once."))
+            await step.settle(2 * period + 2, lambda: self._run.interrupts > 1)
+            if not step.waiting or self._run.interrupts > 1:
+                return
+        if step.done and target.gate is not None:  # some have stopped there, so the others are about to
+            await step.settle(_CATCH_UP_S, lambda: self._run.interrupts > 1)
+
+    async def see_through(self) -> None:
+        run, step = self._run, self._step
+        started = time.monotonic()
+        first_done: float | None = None
+        told = False
+        while True:
+            if not run.interrupts:
+                await step.news(_LOOK_EVERY_S)
+            if not step.waiting:
+                return
+            if run.interrupts:
+                if len(step.waiting) > 1 and not step.done:
+                    await self._brake()
+                break
+            if len(step.waiting) + len(step.done) == 1:
+                continue
+            await self._probe()
+            ledgers = {member: member.status.ledger for member in (*step.waiting, *step.done)}
+            if any(done.problem for done in step.done.values()) or step_check.difference(ledgers, step.done):
+                await step.settle(0.5)
+                break
+            if not (step.done and step.waiting):
+                continue
+            first_done = first_done or time.monotonic()
+            waited = time.monotonic() - first_done
+            failures = {member: done.failure for member, done in step.done.items() if done.failure}
+            if failures:
+                # Hosts that are only slower will fail alike, and an interrupt now would put them out of step.
+                patience = (
+                    _CATCH_UP_S if step_check.behind(ledgers) else min(2 + (first_done - started) / 4, _CATCH_UP_S)
+                )
+                if waited > patience:
+                    break
+                if waited > 0.5 and not told:
+                    told, first = True, next(iter(failures.values()))
+                    run.say(m.Notice(f"{first.ename} on {named(failures)}: {first.evalue[:500]}. Ending the cell."))
+            elif waited > _STALL_S and not told and not any(member.status.prompting for member in step.waiting):
+                told, where = True, await places(self._fleet, step.waiting)
+                run.say(m.Notice(f"Finished on {named(step.done)}, and still running on\n{where}"))
+        if step.waiting:
+            await self._signal()

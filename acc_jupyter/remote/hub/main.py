@@ -1,0 +1,156 @@
+"""Puts the hub together, and answers its clients."""
+
+import asyncio
+import resource
+import socket
+import time
+from typing import Any
+
+import uvloop
+
+from acc_jupyter.errors import AccError, KernelDied
+from acc_jupyter.protocol import messages as m
+from acc_jupyter.remote.host import Host
+from acc_jupyter.remote.hub import cells
+from acc_jupyter.remote.hub.door import Door
+from acc_jupyter.remote.hub.feed import Feed
+from acc_jupyter.remote.hub.fleet import Fleet
+from acc_jupyter.remote.hub.jobs import Jobs
+from acc_jupyter.remote.hub.journal import Journal, State
+from acc_jupyter.remote.hub.kernels import Kernels
+from acc_jupyter.remote.hub.lifetime import Lifetime
+from acc_jupyter.remote.hub.operations import Operations
+from acc_jupyter.remote.hub.ownership import Ownership
+from acc_jupyter.remote.hub.relay import Relay
+from acc_jupyter.remote.hub.requests import Requests
+from acc_jupyter.remote.hub.step_check import StepCheck
+from acc_jupyter.remote.peer import Peer, spawn
+
+_SETTLING_S = 60
+"""A cluster is given at least this long for its first client to arrive."""
+
+
+class Hub:
+    def __init__(self, host: Host) -> None:
+        site = host.site
+        booted_s = max(0.0, time.time() - (host.folder / "key").stat().st_mtime)
+        idle_s = None if site.idle_s is None else max(site.idle_s, _SETTLING_S)
+        fresh = State(limits=m.Limits(idle_s=idle_s, time_s=site.time_limit_s), used_s=booted_s)
+        journal = self._journal = Journal(host.folder / "journal", fresh)
+        feed = self._feed = Feed(journal)
+        fleet = self._fleet = Fleet(site, journal, feed)
+        self._relay = Relay()
+        ownership = self._ownership = Ownership(site, fleet, feed)
+        check = self._check = StepCheck(fleet, journal)
+        kernels = Kernels(site, fleet, journal, ownership, check)
+        self._jobs = Jobs(site, fleet, journal, feed, ownership, kernels)
+        operations = Operations(site, fleet, journal, self._relay, ownership, check, kernels, self._jobs)
+        self._requests = Requests(fleet, journal, feed, operations)
+        self._lifetime = Lifetime(fleet, journal, feed)
+        fleet.on_reboot = self._rebooted
+        ownership.give_way = self._requests.give_way
+        self._requests.on_activity = self._lifetime.touch
+        self._jobs.on_last = self._lifetime.end
+
+    def _rebooted(self) -> None:
+        """The hosts were stopped and started. What was running then must not run again."""
+        error = KernelDied("The hosts were restarted.", "run it again.")
+        self._requests.abandon(error)
+        self._jobs.abandon(error)
+        state = self._journal.state
+        state.lives, state.ray_port, state.launched = {}, 0, False
+
+    async def welcome(self, sock: socket.socket, hello: m.Wire) -> None:
+        match hello:
+            case m.ClientHello():
+                await self._feed.connection(hello, self._heard).adopt(sock)
+            case m.HostHello():
+                await self._fleet.connection(hello).adopt(sock)
+            case m.RayHello():
+                await self._ownership.connection().adopt(sock)
+            case m.Join():
+                self._relay.join(sock, hello)
+
+    def _heard(self, client: Peer, message: m.Wire) -> None:
+        match message:
+            case m.Request():
+                self._requests.take(message)
+            case m.Interrupt(request):
+                self._requests.interrupt(request)
+                self._jobs.cancel(request)
+            case m.Ask():
+                client.answer(message, self._answer(message))
+
+    def _describe(self) -> m.Description:
+        state = self._journal.state
+        if not self._requests.current:
+            self._check.in_doubt()
+        hosts = [
+            m.HostView(member.number, member.rank, member.state, member.status.info) for member in self._fleet.members
+        ]
+        return m.Description(
+            hosts=sorted(hosts, key=lambda host: host.number),
+            workload=state.workload,
+            launched=state.launched,
+            limits=state.limits,
+            idle_left_s=self._lifetime.idle_left_s,
+            time_left_s=self._lifetime.time_left_s,
+            used_s=state.used_s,
+            busy=self._active,
+            out_of_step=state.out_of_step,
+            ray=self._ownership.ray,
+            last_cell=state.last_cell,
+            jobs=state.jobs,
+        )
+
+    async def _answer(self, ask: m.Ask) -> Any:
+        query = ask.query
+        if isinstance(query, m.Extend):
+            self._lifetime.extend(query.seconds)
+        if isinstance(query, m.Describe | m.Extend):
+            return self._describe()
+        members = self._fleet.members[:1] if ask.hosts == [] else self._fleet.numbered(ask.hosts)
+        if isinstance(query, m.Stack):
+            return await cells.places(self._fleet, members)
+        if isinstance(query, m.Secrets | m.Manifest):
+            await self._fleet.require(members)
+        answers = await self._fleet.ask(members, query, timeout=1e9 if isinstance(query, m.Shell) else 30)
+        errors = [answer for answer in answers.values() if isinstance(answer, AccError)]
+        if errors and not isinstance(query, m.Memory):
+            raise errors[0]
+        return {member.number: answer for member, answer in answers.items() if not isinstance(answer, AccError)}
+
+    @property
+    def _active(self) -> bool:
+        ray = self._ownership.ray
+        return (
+            self._requests.at_work
+            or bool(self._jobs.current and self._jobs.current.step)
+            or self._relay.busy
+            or bool(ray and ray.busy)
+            or any(member.peer and member.status.active for member in self._fleet.members)
+        )
+
+    async def run(self) -> None:
+        self._requests.advance()
+        jobs = spawn(self._jobs.run())
+        while not jobs.done():
+            self._lifetime.tick(self._active or self._fleet.booting)
+            self._fleet.tick()
+            self._feed.tick()
+            await asyncio.sleep(1)
+        jobs.result()
+
+
+async def _serve(host: Host, listeners: tuple[str, ...]) -> None:
+    hub = Hub(host)
+    door = Door(host.key, hub.welcome)
+    for listener in listeners:
+        spawn(door.serve(socket.socket(fileno=int(listener))))
+    await hub.run()
+
+
+def main(folder: str, *listeners: str) -> None:
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (8192 if hard < 0 else min(hard, 8192), hard))
+    uvloop.run(_serve(Host(folder), listeners))

@@ -1,0 +1,68 @@
+"""Runs a command of the user's to its end: pip, `setup`, a hook or a job."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from acc_jupyter.protocol.messages import Text
+from acc_jupyter.protocol.site import MARKER
+from acc_jupyter.remote import processes
+from acc_jupyter.remote.supervisor.pipes import Masker, TextPipe
+from acc_jupyter.remote.supervisor.uplink import Uplink
+
+_TAIL = 1500
+_GRACE_S = 5
+
+
+def shell_command(script: str, file: Path) -> list[str]:
+    """In a file, since anyone may read a command line."""
+    file.write_text(script)
+    return [shutil.which("bash") or "sh", str(file)]
+
+
+async def cancel(request: str) -> None:
+    await asyncio.to_thread(processes.end, os.environ[MARKER], request, grace_s=_GRACE_S)
+
+
+class Scripts:
+    def __init__(self, uplink: Uplink, masker: Masker) -> None:
+        self._uplink, self._masker = uplink, masker
+
+    async def run(
+        self, request: str, command: Sequence[str], variables: dict[str, str], folder: Path, *, shown: bool = True
+    ) -> tuple[int, str]:
+        """Returns the exit status, as a shell would give it, and the end of the output."""
+        tail = ""
+
+        def heard(name: Literal["stdout", "stderr"], text: str) -> None:
+            nonlocal tail
+            tail = (tail + text)[-_TAIL:]
+            if shown:
+                self._uplink.say(request, Text(name, text))
+
+        stdout, stderr = (
+            TextPipe(self._masker, self._uplink.has_room, functools.partial(heard, name))
+            for name in ("stdout", "stderr")
+        )
+        with contextlib.ExitStack() as started:
+            started.callback(stdout.start)
+            started.callback(stderr.start)
+            process = subprocess.Popen(
+                command,
+                env={"PYTHONUNBUFFERED": "1", **variables, processes.ROLE: request},
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=stdout.write_end,
+                stderr=stderr.write_end,
+                start_new_session=True,
+            )
+        status = await asyncio.to_thread(process.wait)
+        stdout.drain(final=True)
+        stderr.drain(final=True)
+        return (status if status >= 0 else 128 - status), tail.strip()

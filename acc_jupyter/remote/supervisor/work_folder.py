@@ -1,0 +1,129 @@
+"""A host's copy of `workdir`. It knows which files it wrote, and touches no others."""
+
+import hashlib
+import importlib.util
+import io
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO
+
+import msgspec
+
+from acc_jupyter.protocol import archives
+
+Stamp = tuple[int, int] | None
+Written = dict[str, tuple[Stamp, bytes]]
+
+
+def _stamp(path: Path) -> Stamp:
+    try:
+        status = path.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_mtime_ns, status.st_size
+
+
+def _digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+class WorkFolder:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._snapshots: dict[Path, dict[str, Stamp]] = {}
+        # On disk, for a host that is stopped and started again.
+        self._list = root.with_name("synced")
+        self._written = msgspec.msgpack.decode(self._list.read_bytes(), type=Written) if self._list.exists() else {}
+
+    def manifest(self) -> dict[str, bytes]:
+        return {name: digest for name, (_, digest) in self._written.items()}
+
+    def _is_ours(self, name: str) -> bool:
+        stamp = _stamp(self.root / name)
+        return stamp is None or (name in self._written and self._written[name][0] == stamp)
+
+    def _forget_bytecode(self, path: Path) -> None:
+        # Python would take it for current after an edit that keeps the size, within the same second.
+        if path.suffix == ".py":
+            for cached in Path(importlib.util.cache_from_source(str(path))).parent.glob(f"{path.stem}.*.pyc"):
+                cached.unlink()
+
+    def apply(self, archive: IO[bytes], removed: Iterable[str]) -> tuple[list[str], list[str]]:
+        """Returns the paths that changed, and the names that were left alone because the host has its own."""
+        changed, kept = [], []
+        for name in removed:
+            if name in self._written and self._is_ours(name):
+                path = self.root / name
+                path.unlink(missing_ok=True)
+                self._forget_bytecode(path)
+                changed.append(str(path))
+            self._written.pop(name, None)
+        incoming = self.root.with_name("incoming")
+        for path, content, mode in archives.members(archive, self.root):
+            name = path.relative_to(self.root).as_posix()
+            assert content is not None
+            archives.place(content, incoming, mode)
+            digest = _digest(incoming)
+            if self._is_ours(name):
+                try:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    incoming.replace(path)
+                except (FileExistsError, NotADirectoryError):
+                    kept.append(name)
+                    continue
+                self._forget_bytecode(path)
+                changed.append(str(path))
+            elif not path.is_file() or _digest(path) != digest:
+                kept.append(name)
+                continue
+            self._written[name] = _stamp(path), digest
+        archives.place(io.BytesIO(msgspec.msgpack.encode(self._written)), self._list, 0o600)
+        return changed, kept
+
+    def adopt(self, uploaded: Iterable[Path]) -> list[str]:
+        """An upload over a synced file puts it back in step. Returns the paths of Python modules."""
+        modules = []
+        for path in uploaded:
+            if path.is_relative_to(self.root) and path.is_file():
+                if (name := path.relative_to(self.root).as_posix()) in self._written:
+                    self._written[name] = _stamp(path), _digest(path)
+                if path.suffix == ".py":
+                    self._forget_bytecode(path)
+                    modules.append(str(path))
+        return modules
+
+    def snapshot(self, target: Path) -> None:
+        """A sync replaces files and never edits them, so hard links keep them as they are now."""
+        target.mkdir(parents=True, exist_ok=True)
+        given = self._snapshots[target] = {}
+        for name in self._written:
+            if (self.root / name).is_file():
+                (target / name).parent.mkdir(parents=True, exist_ok=True)
+                (target / name).hardlink_to(self.root / name)
+                given[name] = _stamp(target / name)
+
+    def lend(self, snapshot: Path, folder: Path | None = None) -> None:
+        """Let a snapshot see what the host itself has written, such as checkpoints and what `setup` made."""
+        for path in (folder or self.root).iterdir():
+            name = path.relative_to(self.root).as_posix()
+            if (snapshot / name).is_dir() and path.is_dir():
+                self.lend(snapshot, path)
+            elif name not in self._written and path.name != "__pycache__" and not os.path.lexists(snapshot / name):
+                (snapshot / name).symlink_to(path)
+
+    def take_back(self, snapshot: Path) -> None:
+        """Move what a job wrote into the work folder, and remove its snapshot."""
+        given = self._snapshots.pop(snapshot, {})
+        for path in [Path(top, name) for top, folders, files in os.walk(snapshot) for name in (*folders, *files)]:
+            name = path.relative_to(snapshot).as_posix()
+            target = self.root / name
+            if (path.is_symlink() and path.readlink() == target) or "__pycache__" in name:
+                continue
+            if path.is_dir() and not path.is_symlink():
+                target.mkdir(parents=True, exist_ok=True)
+            elif _stamp(path) != given.get(name):
+                path.replace(target)
+        shutil.rmtree(snapshot)

@@ -1,0 +1,117 @@
+"""Everything of the user's on a host but the kernel: files, packages, variables and scripts."""
+
+import asyncio
+import os
+from pathlib import Path
+
+from acc_jupyter.errors import AccError, LaunchError
+from acc_jupyter.protocol import archives, streams
+from acc_jupyter.protocol import messages as m
+from acc_jupyter.remote.environment import Environment
+from acc_jupyter.remote.host import Host
+from acc_jupyter.remote.supervisor import scripts
+from acc_jupyter.remote.supervisor.pipes import Masker
+from acc_jupyter.remote.supervisor.uplink import Uplink
+from acc_jupyter.remote.supervisor.work_folder import WorkFolder
+
+_NAMES_SHOWN = 5
+
+
+class Workspace:
+    def __init__(self, host: Host, uplink: Uplink, masker: Masker) -> None:
+        self._host, self._uplink, self._masker = host, uplink, masker
+        self._scripts = scripts.Scripts(uplink, masker)
+        self.files = WorkFolder(host.work)
+        self.environment: Environment | None = None
+        self._secrets: dict[str, str] = {}
+        self._installed: list[str] = []
+        self.runtime_variables: dict[str, str] = {}
+
+    def keep_secrets(self, secrets: m.Secrets) -> None:
+        self._secrets = secrets.values if secrets.only else self._secrets | secrets.values
+        self._masker.learn(secrets.values.values())
+
+    def variables(self, environment: Environment | None = None) -> dict[str, str]:
+        environment = environment or self.environment
+        return (environment.variables() if environment else dict(os.environ)) | self.runtime_variables | self._secrets
+
+    async def prepare(self, request: str, prepare: m.Prepare) -> bool:
+        """Returns whether packages may have changed."""
+        workload = prepare.workload
+        environment = await asyncio.to_thread(Environment, self._host, workload)
+        variables, changed = self.variables(environment), False
+        lines = await asyncio.to_thread(environment.requirements)
+        if lines and (asked := [str(environment.python), *lines, *environment.user_lines()]) != self._installed:
+            self._uplink.say(request, m.Progress("Installing packages"))
+            command = environment.install_command(lines)
+            status, tail = await self._scripts.run(request, command, variables, self._host.work, shown=False)
+            Path(command[-1]).unlink()
+            if status:
+                raise LaunchError(f"pip failed:\n{tail}", "correct `pip` in the spec, or the index that it uses.")
+            self._installed, changed = asked, True
+        # On disk, so that a host which was stopped does not run it again.
+        done = self._host.folder / "setup.done"
+        if workload.setup and not (done.exists() and done.read_text() == workload.setup):
+            self._uplink.say(request, m.Progress("Running setup"))
+            command = scripts.shell_command(workload.setup, self._host.folder / "setup.sh")
+            status, tail = await self._scripts.run(
+                request,
+                command,
+                variables | prepare.variables | {"SKYPILOT_SETUP_NODE_RANK": str(self._host.rank)},
+                self._host.work,
+            )
+            if status:
+                raise LaunchError(f"`setup` exited with status {status}:\n{tail}", "correct `setup` in the spec.")
+            done.write_text(workload.setup)
+            changed = True
+        self.environment = environment
+        return changed
+
+    async def hook(self, request: str, script: str) -> None:
+        command = scripts.shell_command(script, self._host.folder / "hook.sh")
+        await self._scripts.run(request, command, self.variables(), self._host.work)
+
+    def _job_folder(self, job: str) -> Path:
+        return self._host.folder / "jobs" / job
+
+    def snapshot(self, job: str) -> None:
+        self.files.snapshot(self._job_folder(job))
+
+    async def job(self, request: str, job: m.Job) -> tuple[int, str]:
+        folder = self._job_folder(request)
+        await asyncio.to_thread(self.files.lend, folder)
+        variables = self.variables() | job.variables | {"SKYPILOT_NODE_RANK": str(self._host.rank)} | job.envs
+        script = folder.with_name(f"{request}.sh")
+        try:
+            return await self._scripts.run(request, scripts.shell_command(job.script, script), variables, folder)
+        finally:
+            await scripts.cancel(request)  # whatever it left behind would keep the devices
+            script.unlink()
+            await asyncio.to_thread(self.files.take_back, folder)
+
+    async def sync(self, request: str, sync: m.Sync) -> list[str]:
+        def apply() -> tuple[list[str], list[str]]:
+            with streams.opened(self._host.dial, sync.parcel) as file:
+                return self.files.apply(file, sync.removed)
+
+        changed, kept = await asyncio.to_thread(apply)
+        if kept:
+            more = f" and {len(kept) - _NAMES_SHOWN} more" if len(kept) > _NAMES_SHOWN else ""
+            advice = "was written on the host, so your copy was not sent. %acc_upload replaces it."
+            self._uplink.say(request, m.Notice(f"{', '.join(kept[:_NAMES_SHOWN])}{more} {advice}"))
+        return changed
+
+    def _path(self, text: str) -> Path:
+        return self._host.work / Path(text).expanduser()
+
+    def upload(self, upload: m.Upload) -> list[str]:
+        with streams.opened(self._host.dial, upload.parcel) as file:
+            into = not upload.destination or upload.destination.endswith("/")
+            root = archives.unpack(file, upload.name, self._path(upload.destination), into=into)
+        return self.files.adopt([path for _, path in archives.tree(root)])
+
+    def download(self, download: m.Download) -> m.Parcel:
+        if not (source := self._path(download.source)).exists():
+            raise AccError(f"There is no file or folder {download.source}.", "paths start at the work folder.")
+        entries = archives.tree(source)
+        return streams.offer(self._host.dial, lambda file: archives.write(entries, file), archives.size_of(entries))[0]

@@ -1,0 +1,33 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests import support
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_settings(tmp_path_factory):
+    """No test sees the user's clusters, config or cloud credentials by accident."""
+    folder = tmp_path_factory.mktemp("user")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ACC_HOME", str(folder / "acc"))
+        patch.setenv("IPYTHONDIR", str(folder / "ipython"))
+        patch.setenv("KUBECONFIG", str(folder / "no-kubeconfig"))
+        patch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("NO_GCE_CHECK", "true")
+        yield
+        support.release_everything()
+
+
+@pytest.fixture
+def acc_home(tmp_path, monkeypatch):
+    """A state folder for this test alone. Whatever is launched from it is released afterwards."""
+    monkeypatch.setenv("ACC_HOME", str(tmp_path / "acc"))
+    yield tmp_path / "acc"
+    os.environ["ACC_HOME"] = str(tmp_path / "acc")
+    support.release_everything()
