@@ -3,7 +3,9 @@ import os
 import pytest
 from hypothesis import settings
 
+from acc_jupyter import api
 from tests import support
+from tests.notebook import Notebook
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -31,3 +33,29 @@ def acc_home(tmp_path, monkeypatch):
     yield tmp_path / "acc"
     os.environ["ACC_HOME"] = str(tmp_path / "acc")
     support.release_everything()
+
+
+def _notebook_on(name, spec, folder):
+    with Notebook(folder) as notebook:
+        notebook.folder = folder
+        notebook.launch_cell = f"%%acc_launch {name}\n{spec}"
+        notebook.run(notebook.launch_cell)
+        notebook.cluster = api.get(name)
+        yield notebook
+    api.down(name)
+
+
+@pytest.fixture(scope="module")
+def one_host(tmp_path_factory):
+    """A notebook attached to this machine."""
+    yield from _notebook_on("one", "infra: local\nworkdir: .", tmp_path_factory.mktemp("one"))
+
+
+@pytest.fixture(scope="module")
+def two_hosts(tmp_path_factory):
+    yield from _notebook_on("two", "infra: sim\naccelerators: v4-16\nworkdir: .", tmp_path_factory.mktemp("two"))
+
+
+@pytest.fixture(scope="module")
+def four_hosts(tmp_path_factory):
+    yield from _notebook_on("four", "infra: sim\naccelerators: tpu-v6e-16", tmp_path_factory.mktemp("four"))

@@ -1,6 +1,7 @@
 """Starts this host's Ray node. On the head, the process then stays as the Ray Client server."""
 
 import contextlib
+import logging
 import os
 import socket
 import threading
@@ -75,6 +76,8 @@ def _serve_clients(address: str, port: int) -> None:
     """One server for all clients. Ray's usual proxy forks one for each, which takes seconds and sometimes hangs."""
     from ray.util.client.server import server
 
+    # Clients are shown the server's warnings, and this one is no concern of theirs.
+    logging.getLogger("ray._private.worker").addFilter(lambda record: "SIGTERM handler" not in record.getMessage())
     serving = server.serve(LOOPBACK, port, server.create_ray_handler(address, None))
     threading.Event().wait()
     del serving

@@ -10,6 +10,7 @@ import socket
 import sys
 import threading
 import traceback
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -229,8 +230,11 @@ def main(folder: str, framework: str, stdout: str, *descriptors: str) -> None:
     for sock in (work, queries, output):
         sock.set_inheritable(False)
     interrupts.install()
-    faulthandler.enable(all_threads=False)
-    faulthandler.register(signal.SIGUSR1, (host.folder / "stack").open("a"), all_threads=False)
+    stack = (host.folder / "stack").open("a")
+    faulthandler.enable(stack, all_threads=False)
+    faulthandler.register(signal.SIGUSR1, stack, all_threads=False)
+    # JAX warns of every fork, and `!command` forks only to run another program.
+    warnings.filterwarnings("ignore", "os.fork", RuntimeWarning, "pty")
     sys.argv = [""]
     kernel = Kernel(host, Outlet(output, int(stdout)), framework)
     threading.Thread(target=kernel.serve_queries, args=(Channel(queries),), daemon=True).start()

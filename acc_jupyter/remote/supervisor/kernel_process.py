@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import itertools
 import os
 import signal
 import socket
@@ -121,11 +122,17 @@ class KernelProcess:
         try:
             return await self.queries.ask(m.Stack(), timeout=1)
         except LinkError:  # native code holds the GIL
-            dump = self._host.folder / "stack"
-            os.truncate(dump, 0)
             self._process.send_signal(signal.SIGUSR1)
             await asyncio.sleep(0.3)
-            return [line.strip() for line in reversed(dump.read_text().splitlines()[1:])]
+            return self._dumped_stack()
+
+    def _dumped_stack(self) -> list[str]:
+        """What `faulthandler` has written since the last call, innermost frame last."""
+        with (self._host.folder / "stack").open("a+", errors="replace") as dump:
+            dump.seek(0)
+            frames = [line.strip() for line in dump if line.startswith("  File")]
+            dump.truncate(0)
+        return list(itertools.takewhile(lambda frame: "interactiveshell.py" not in frame, frames))[::-1]
 
     async def death(self) -> str:
         """Waits for the process to end, and says how it did."""
@@ -142,7 +149,9 @@ class KernelProcess:
         how = f"exited with status {status}" if status >= 0 else f"was killed by {signal.Signals(-status).name}"
         if status == -signal.SIGKILL:
             how += ", as happens when memory runs out"
-        return f"{how}." + (f" Its last output:\n{self._last_words.rstrip()}" if self._last_words.strip() else "")
+        where = "".join(f"\n  {frame}" for frame in self._dumped_stack()[-5:])
+        words = self._last_words.strip()
+        return f"{how}.{where}" + (f"\nIts last output:\n{words}" if words else "")
 
     async def stop(self) -> None:
         """Returns once it and all that it started are gone, and the devices with them."""
