@@ -6,10 +6,11 @@ from types import TracebackType
 from typing import Any, Self
 
 from acc_jupyter.display.screen import notebook_shell
-from acc_jupyter.display.table import Table, View
+from acc_jupyter.display.table import Badge, Table, Tone, View
 from acc_jupyter.units import format_bytes
 
 _QUIET_S = 0.5
+_TONES: dict[str, Tone] = {"done": "good", "interrupted": "quiet", "failed": "bad"}
 
 
 class Stages(View):
@@ -21,6 +22,7 @@ class Stages(View):
         self._stages: list[tuple[str, float]] = []
         self._detail = self._printed = self._verdict = ""
         self._drawn = 0.0
+        self._ended: float | None = None
         self._handle: Any = None
         self._cancelled = False
 
@@ -36,12 +38,15 @@ class Stages(View):
         self.draw(now=fresh)
 
     def table(self) -> Table:
-        ends = [start for _, start in self._stages[1:]] + [time.monotonic()]
+        ends = [start for _, start in self._stages[1:]] + [self._ended or time.monotonic()]
         rows = [
-            [stage, f"{end - start:.1f} s", "done"] for (stage, start), end in zip(self._stages, ends, strict=False)
+            [stage, f"{end - start:.1f} s", Badge("done", "good")]
+            for (stage, start), end in zip(self._stages, ends, strict=False)
         ]
         if rows:
-            rows[-1][2] = self._verdict or self._detail or "..."
+            rows[-1][2] = (
+                Badge(self._verdict, _TONES[self._verdict]) if self._verdict else Badge("working", "wait", self._detail)
+            )
         return Table(self.title, (), rows)
 
     def draw(self, *, now: bool = False) -> None:
@@ -81,6 +86,7 @@ class Stages(View):
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self._verdict = "done" if error is None else "interrupted" if kind is KeyboardInterrupt else "failed"
+        self._ended = time.monotonic()
         if self._handle:
             self._handle.update(self)
 
