@@ -210,6 +210,7 @@ class Cluster(View):
             keeps_disk=bool(hub and hub.limits.keep_disk),
             busy=bool(hub and hub.busy),
             ray="attached" if self.ray else self._ray_note,
+            can_stop=bool(hub and planner.provider(record.kind).can_stop(record)),
         )
 
     def status(self) -> views.Summary:

@@ -4,9 +4,14 @@ import base64
 import builtins
 import getpass
 import sys
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 from acc_jupyter.protocol import messages as m
+
+notice_listener: ContextVar[Callable[[str], None] | None] = ContextVar("notice_listener", default=None)
+"""Takes the notices of work that no cell began, such as a launch from the panel."""
 
 
 def notebook_shell() -> Any:
@@ -16,6 +21,9 @@ def notebook_shell() -> Any:
 
 
 def notice(text: str) -> None:
+    if listener := notice_listener.get():
+        listener(text)
+        return
     sys.stdout.flush()
     print(f"acc: {text}", file=sys.stderr, flush=True)
 
