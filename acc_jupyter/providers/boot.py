@@ -72,6 +72,7 @@ def host_variables(site: Site, rank: int, head: str) -> dict[str, str]:
     """Rank 0 is the head, and a slice's hosts have consecutive ranks, in the order of their TPU worker ids.
 
     `head` is the address or name at which the others reach the head. A provider may add `ACC_ADDRESS`,
-    a host's own address, which is otherwise the one that routes to the head.
+    a host's own address, which is otherwise the one that routes to the head, `ACC_HUB_ADDRESS`, where even a lone
+    host's hub must listen, and `ACC_RAY_HEAD`, the `host:port` of a Ray head to join in place of starting one.
     """
     return {MARKER: f"{site.id}/{rank}", "ACC_RANK": str(rank), "ACC_HEAD": head}

@@ -66,7 +66,7 @@ class Arbiter:
         # A task that only waits, for what may never come, must not keep the hardware.
         busy = any(job.is_running_tasks for job in jobs) and (in_use or not demands)
         return RayStatus(
-            nodes=sum(node["Alive"] for node in ray.nodes()),
+            nodes=sum(node["Alive"] and "acc-rank" in node["Labels"] for node in ray.nodes()),
             busy=busy,
             wanted=any(map(self._wants_devices, shapes)),
             held=self._group is not None,
@@ -86,7 +86,7 @@ class Arbiter:
 
 def main(folder: str, port: str, client_port: str) -> None:
     host = Host(folder)
-    ray.init(f"{host.address()}:{port}", namespace="acc", log_to_driver=False, _node_ip_address=host.address())
+    ray.init(host.ray_address(port), namespace="acc", log_to_driver=False, _node_ip_address=host.address())
     arbiter = Arbiter(host, int(client_port))
     while True:
         with contextlib.suppress(OSError), host.dial(RayHello()) as sock:

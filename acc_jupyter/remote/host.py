@@ -33,7 +33,9 @@ class Host:
         self.key = (self.folder / "key").read_bytes().strip()
         self.rank = int(os.environ["ACC_RANK"])
         self.is_head = self.rank == 0
-        self.loopback_only = self.site.one_machine or self.site.hosts == 1
+        self._ray_head = os.environ.get("ACC_RAY_HEAD")  # a Ray head that is none of our hosts, as KubeRay's
+        self.heads_ray = self.is_head and not self._ray_head
+        self.loopback_only = self.site.one_machine or (self.site.hosts == 1 and not self._ray_head)
         self.head = LOOPBACK if self.loopback_only else os.environ["ACC_HEAD"]
         self.work = self.folder / "work"
 
@@ -46,6 +48,9 @@ class Host:
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
             probe.connect((self.head, self.site.port))  # sends nothing: it only picks the route
             return str(probe.getsockname()[0])
+
+    def ray_address(self, port: int | str) -> str:
+        return self._ray_head or f"{self.address() if self.is_head else self.head}:{port}"
 
     def dial(self, hello: Wire) -> socket.socket:
         hub = (LOOPBACK if self.is_head else self.head, self.site.port)

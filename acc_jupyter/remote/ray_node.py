@@ -60,14 +60,15 @@ def _parameters(host: Host, port: int) -> dict[str, Any]:
         "plasma_store_socket_name": str(site.ray_folder / f"store-{host.rank}-{port}"),
         # One monitor reads the logs of every node on a machine.
         "include_log_monitor": host.is_head or not site.one_machine,
-        **({"gcs_server_port": port} if host.is_head else {"gcs_address": f"{host.head}:{port}"}),
+        **({"gcs_server_port": port} if host.heads_ray else {"gcs_address": host.ray_address(port)}),
     }
 
 
-def _wait_for(address: tuple[str, int]) -> None:
+def _wait_for(address: str) -> None:
     """Ray's own retries are seconds apart."""
+    name, _, port = address.rpartition(":")
     while True:
-        with contextlib.suppress(OSError), socket.create_connection(address, timeout=5):
+        with contextlib.suppress(OSError), socket.create_connection((name, int(port)), timeout=5):
             return
         time.sleep(0.05)
 
@@ -96,10 +97,10 @@ def main(folder: str, port: str, client_port: str) -> None:
         raise PermissionError(f"{host.site.ray_folder} belongs to another user")
     # The dashboard's agent has no work either, and the minimal one starts in half the time and opens no port.
     utils.get_dashboard_dependency_error = lambda: ImportError("the dashboard is off")
-    if not host.is_head:
-        _wait_for((host.head, int(port)))
+    if not host.heads_ray:
+        _wait_for(host.ray_address(port))
     # Not `ray start`, which refuses a second node on loopback.
     parameters = parameter.RayParams(**_parameters(host, int(port)))
-    Node(parameters, head=host.is_head, shutdown_at_exit=False, spawn_reaper=False)
+    Node(parameters, head=host.heads_ray, shutdown_at_exit=False, spawn_reaper=False)
     if host.is_head:
-        _serve_clients(f"{host.address()}:{port}", int(client_port))
+        _serve_clients(host.ray_address(port), int(client_port))

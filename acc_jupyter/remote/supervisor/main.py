@@ -181,7 +181,7 @@ class Supervisor:
         if not self._status.ray_started:
             self._status.ray_started = True
             variables = self._workspace.variables()
-            self._workspace.runtime_variables["RAY_ADDRESS"] = f"{self._host.head}:{port}"
+            self._workspace.runtime_variables["RAY_ADDRESS"] = self._host.ray_address(port)
             spawn(run(str(self._workspace.environment.ray_python)))
 
     async def _start_kernel(self, do: m.Do) -> None:
@@ -302,7 +302,8 @@ async def _serve(host: Host) -> None:
         except OSError:  # the head's name is not known yet
             await asyncio.sleep(0.2)
     if host.is_head:
-        daemons.start_hub(host, address)
+        # A lone host keeps to loopback, unless its provider has clients that connect directly.
+        daemons.start_hub(host, os.environ.get("ACC_HUB_ADDRESS", address))
     await Supervisor(host, address).run()
 
 
