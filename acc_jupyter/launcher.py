@@ -69,10 +69,12 @@ def _hardware(spec: Spec, resources: Resources) -> dict[str, str]:
 def _differences(record: Record, spec: Spec, resources: Resources) -> list[str]:
     site, wanted = record.site, resources.shape
     infra = str(resources.infra or record.infra)
+    # Eight chips come as one host or two, and a provider may choose where the spec has not.
+    split_matters = wanted.label == site.shape.label and (resources.multi_host is not None or wanted.hosts > 1)
     pairs = {
         "accelerators": (site.shape.label, wanted.label),
         "topology": (site.shape.topology, wanted.topology if wanted.label == site.shape.label else site.shape.topology),
-        "hosts in a slice": (site.shape.hosts, wanted.hosts if wanted.label == site.shape.label else site.shape.hosts),
+        "hosts in a slice": (site.shape.hosts, wanted.hosts if split_matters else site.shape.hosts),
         "num_nodes": (site.num_nodes, spec.num_nodes),
         "infra": (record.infra, record.infra if f"{record.infra}/".startswith(f"{infra}/") else infra),
         "simulate": (site.simulate, spec.simulate or bool(resources.infra and resources.infra.kind == "sim")),
