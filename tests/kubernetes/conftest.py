@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from acc_jupyter.providers.kubernetes import lifecycle
+from tests import support
 from tests.kubernetes import rig
 from tests.kubernetes.gateway import Gateway
 from tests.kubernetes.nodes import Fleet
@@ -17,10 +18,9 @@ from tests.kubernetes.user import User
 def admin(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cluster")
     named = os.environ.get("ACC_TEST_KUBECONFIG")
-    if not named and (reason := rig.lacking()):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    support.need(named or not rig.lacking(), rig.lacking())
     with contextlib.nullcontext(Path(named)) if named else rig.started(folder, nodes=2) as kubeconfig:
-        yield rig.Admin(kubeconfig, folder)
+        yield rig.Admin(kubeconfig)
 
 
 @pytest.fixture

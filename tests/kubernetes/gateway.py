@@ -31,6 +31,7 @@ class Gateway(socketserver.ThreadingTCPServer):
         self.requests: list[str] = []
         self.rule: Callable[[str], bytes | None] = lambda request: None
         """Given a request's head, what to answer in the server's place, or None to pass it on."""
+        self.rewrite: Callable[[str], str] = lambda line: line
         self._settings = admin.client.configuration
         self._open: set[socket.socket] = set()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -61,7 +62,7 @@ class Gateway(socketserver.ThreadingTCPServer):
             incoming.read()
             return
         settings, upgrade = self._settings, "Connection: Upgrade" in lines
-        lines = [line for line in lines if not line.lower().startswith("authorization:")]
+        lines = [self.rewrite(line) for line in lines if not line.lower().startswith("authorization:")]
         lines += [f"Authorization: {one['value']}" for one in settings.auth_settings().values()]
         lines += [] if upgrade else ["Connection: close"]
         tls, address = ssl.create_default_context(cafile=settings.ssl_ca_cert), urlsplit(settings.host)

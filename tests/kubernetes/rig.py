@@ -13,7 +13,8 @@ from typing import Any
 
 import kubernetes
 import yaml
-from kubernetes.dynamic import DynamicClient
+
+from tests.support import wait_for
 
 SCRIPT = Path(__file__).with_name("cluster.sh")
 TOOLS = Path(os.environ.get("TEST_CLUSTER_TOOLS", "/var/cache/acc-test-cluster"))
@@ -21,7 +22,17 @@ RBAC = Path(__file__).parents[2] / "docs" / "kubernetes-rbac.yaml"
 WHEELS = TOOLS / "wheels"
 IMAGE = os.environ.get("ACC_TEST_IMAGE", "local/python:test")
 """An image with this environment's packages."""
+BARE_IMAGE = os.environ.get("ACC_TEST_BARE_IMAGE", "local/bare:test")
+"""One with Python and nothing else."""
 MADE_UP = "acc-test/made-up"
+_VERSIONS = {
+    "CustomResourceDefinition": "apiextensions.k8s.io/v1",
+    "Job": "batch/v1",
+    "NetworkPolicy": "networking.k8s.io/v1",
+    "RayCluster": "ray.io/v1",
+    **dict.fromkeys(("ClusterQueue", "LocalQueue", "Workload"), "kueue.x-k8s.io/v1beta2"),
+    **dict.fromkeys(("Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding"), "rbac.authorization.k8s.io/v1"),
+}
 OUR_KINDS = ("Pod", "Secret", "Service", "NetworkPolicy", "Job", "Role", "RoleBinding", "ServiceAccount")
 
 
@@ -48,41 +59,57 @@ def started(folder: Path, nodes: int) -> Iterator[Path]:
         yield folder / "run" / "admin.conf"
 
 
-def eventually(check: Callable[[], Any], seconds: float = 90) -> Any:
-    """The first true result."""
-    deadline = time.monotonic() + seconds
-    while not (result := check()):
-        assert time.monotonic() < deadline, f"never true: {check}"
-        time.sleep(0.1)
-    return result
+def offline() -> dict[str, str]:
+    """The `envs` that have a pod install from the wheel folder. Someone else's cluster uses its usual index."""
+    return {} if "ACC_TEST_KUBECONFIG" in os.environ else {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(WHEELS)}
+
+
+def definition(group: str, version: str, kind: str, scope: str) -> dict:
+    """A CustomResourceDefinition that admits any object."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    names = {"kind": kind, "plural": f"{kind.lower()}s"}
+    versions = [{"name": version, "served": True, "storage": True, "schema": schema}]
+    return {
+        "metadata": {"name": f"{names['plural']}.{group}"},
+        "spec": {"group": group, "scope": scope, "names": names, "versions": versions},
+    }
+
+
+def _path(kind: str, namespace: str | None) -> str:
+    root = f"/apis/{_VERSIONS[kind]}" if kind in _VERSIONS else "/api/v1"
+    return f"{root}{f'/namespaces/{namespace}' if namespace else ''}/{kind.lower().replace('policy', 'policie')}s"
 
 
 class Admin:
-    def __init__(self, kubeconfig: Path, cache: Path) -> None:
+    def __init__(self, kubeconfig: Path) -> None:
         self.kubeconfig = kubeconfig
         self.client = kubernetes.config.new_client_from_config(str(kubeconfig))
-        self.dynamic = DynamicClient(self.client, cache_file=str(cache / "discovery.json"))
 
-    def resource(self, kind: str) -> Any:
-        found = [one for one in self.dynamic.resources.search(kind=kind) if "/" not in one.name]
-        return min(found, key=lambda one: (one.group != "", not one.preferred))
+    def request(self, method: str, path: str, body: dict | None = None, tolerated: int = 0) -> dict:
+        settings = self.client.configuration
+        headers = {one["key"]: one["value"] for one in settings.auth_settings().values()}
+        headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        response = self.client.rest_client.pool_manager.request(
+            method, settings.host + path, json=body, headers=headers
+        )
+        if response.status == tolerated:
+            return {}
+        assert response.status < 300, response.data
+        return response.json()
 
     def create(self, kind: str, name: str, namespace: str | None = None, **body: Any) -> dict:
-        resource = self.resource(kind)
         body["metadata"] = body.get("metadata", {}) | {"name": name}
-        body |= {"apiVersion": resource.group_version, "kind": kind}
-        return resource.create(body=body, namespace=namespace, field_validation="Strict").to_dict()
+        body |= {"apiVersion": _VERSIONS.get(kind, "v1"), "kind": kind}
+        return self.request("POST", f"{_path(kind, namespace)}?fieldValidation=Strict", body)
 
-    def items(self, kind: str, namespace: str | None = None, labels: str | None = None) -> list[dict]:
-        return self.resource(kind).get(namespace=namespace, label_selector=labels).to_dict()["items"]
+    def items(self, kind: str, namespace: str | None = None, labels: str = "") -> list[dict]:
+        return self.request("GET", f"{_path(kind, namespace)}?labelSelector={labels}")["items"]
 
     def patch(self, kind: str, name: str, namespace: str | None = None, **body: Any) -> None:
-        resource = self.resource(kind).subresources["status"] if "status" in body else self.resource(kind)
-        resource.patch(name=name, namespace=namespace, body=body, content_type="application/merge-patch+json")
+        self.request("PATCH", f"{_path(kind, namespace)}/{name}{'/status' * ('status' in body)}", body)
 
     def delete(self, kind: str, name: str, namespace: str | None = None) -> None:
-        with contextlib.suppress(kubernetes.dynamic.exceptions.NotFoundError):
-            self.resource(kind).delete(name=name, namespace=namespace, body={"gracePeriodSeconds": 0})
+        self.request("DELETE", f"{_path(kind, namespace)}/{name}", {"gracePeriodSeconds": 0}, tolerated=404)
 
     def ours(self, namespace: str) -> list[str]:
         """Every object that the product has made there."""
@@ -93,7 +120,7 @@ class Admin:
     def namespace(self, **labels: str) -> Iterator[str]:
         name = f"acc-test-{secrets.token_hex(4)}"
         self.create("Namespace", name, metadata={"labels": labels})
-        eventually(lambda: self.items("ServiceAccount", name))
+        wait_for(lambda: self.items("ServiceAccount", name))
         try:
             yield name
         finally:
@@ -122,7 +149,7 @@ class Admin:
     def token(self, namespace: str, account: str) -> str:
         request = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"audiences": []}}
         path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
-        return self.dynamic.request("POST", path, body=request).status.token
+        return self.request("POST", path, request)["status"]["token"]
 
     def account(
         self, namespace: str, keep: Callable[[str, list[dict]], list[dict]] = lambda kind, rules: rules
@@ -146,7 +173,7 @@ class Admin:
         return {"token": self.token(namespace, "member")}
 
     def uid(self, kind: str, name: str) -> str:
-        return self.resource(kind).get(name=name).metadata.uid
+        return self.request("GET", f"{_path(kind, None)}/{name}")["metadata"]["uid"]
 
     @contextlib.contextmanager
     def extension(self, *definitions: dict) -> Iterator[None]:
@@ -154,8 +181,9 @@ class Admin:
         for definition in definitions:
             self.create("CustomResourceDefinition", definition["metadata"]["name"], spec=definition["spec"])
         try:
-            for definition in definitions:
-                eventually(lambda kind=definition["spec"]["names"]["kind"]: self.dynamic.resources.search(kind=kind))
+            for kind in (definition["spec"]["names"]["kind"] for definition in definitions):
+                wait_for(lambda kind=kind: self.request("GET", _path(kind, None), tolerated=404))
+                wait_for(lambda kind=kind: _VERSIONS[kind] in str(self.request("GET", "/apis")))
             yield
         finally:
             for definition in definitions:

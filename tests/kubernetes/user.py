@@ -9,7 +9,7 @@ from acc_jupyter.providers.base import Condition, Offer, Stock
 from acc_jupyter.providers.kubernetes.provider import Kubernetes
 from acc_jupyter.records import Record
 from acc_jupyter.spec import Config, load
-from tests.kubernetes.rig import eventually
+from tests.support import wait_for
 
 
 class User:
@@ -53,4 +53,4 @@ class User:
             assert condition.state in (state, "pending", "running"), condition
             return condition if condition.state == state and saying in condition.detail else None
 
-        return eventually(reached)
+        return wait_for(reached)

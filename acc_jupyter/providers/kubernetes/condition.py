@@ -22,6 +22,8 @@ PATIENCE = {
 }
 """Seconds to wait for each, once it looks stuck."""
 _PULL_REASONS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_SCALING_REASONS = ("TriggeredScaleUp", "Nominated", "FailedScaleUp")
+_NOT_ROUTINE = ",".join(f"reason!={one}" for one in ("Scheduled", "Pulling", "Pulled", "Created", "Started", "Killing"))
 _PASSING_PULL_FAULT = re.compile(r"QPS exceeded|connection reset|unexpected EOF|\b50[023] ")
 _ABSENT_MOUNT = re.compile(r"not found|type check failed|does not exist|PermissionDenied", re.I)
 _NEVER = datetime.max.replace(tzinfo=UTC)
@@ -51,8 +53,38 @@ def _ending(pod: Pod) -> ContainerState | None:
     return next(filter(None, ours), None) or next((one for one in before if one and one.exit_code), None)
 
 
+def _node_is_silent(pod: Pod) -> bool:
+    """Only the node controller marks a pod as not ready while its containers are."""
+    return bool(pod.status.condition("Ready", "False") and pod.status.condition("ContainersReady", "True"))
+
+
 def is_over(pod: Pod) -> bool:
     return bool(pod.status.phase in ("Succeeded", "Failed") or pod.metadata.deletion_timestamp or _ending(pod))
+
+
+def _why_ended(pods: list[Pod]) -> AccError:
+    """One host's end brings on the others', so the cause is a blow from outside, or else the earliest."""
+    again = "launch again."
+    for pod in pods:
+        if blow := pod.status.condition("DisruptionTarget", "True"):
+            return Unavailable(f"Pod {pod.name} was evicted ({blow.reason}): {blow.message}", again)
+        if blow := pod.status.condition("TerminationTarget", "True"):
+            return Unavailable(f"Kueue evicted pod {pod.name}: {blow.message}", again)
+        if pod.status.reason:
+            return Unavailable(f"Pod {pod.name} failed ({pod.status.reason}): {pod.status.message}", again)
+        if (ending := _ending(pod)) and ending.reason == "OOMKilled":
+            # The runtime may have outlived that, and ended later for a reason of its own.
+            cause = f"Pod {pod.name} ran out of memory, and a process was killed. {ending.message}".strip()
+            return LaunchError(cause, "raise memory, or the limit in pod_config.")
+    if deleted := [pod for pod in pods if pod.metadata.deletion_timestamp]:
+        first = min(deleted, key=lambda pod: (pod.metadata.deletion_timestamp, pod.name))
+        return LaunchError(f"Pod {first.name} was deleted.", again)
+    endings = [(_ending(pod) or ContainerState(), pod) for pod in pods]
+    ending, pod = min(endings, key=lambda pair: (pair[0].finished_at or _NEVER, pair[1].name))
+    cause = ending.message.strip() or f"Pod {pod.name} ended with exit code {ending.exit_code}."
+    if ending.reason == "StartError":
+        return LaunchError(f"Pod {pod.name} could not start: {cause}", "use an image that has sh and tar.")
+    return LaunchError(cause, "mend that cause and launch again.")
 
 
 @dataclass(frozen=True)
@@ -65,43 +97,24 @@ class _Inspection:
         pods = self.api.items(names.ref("pods"), Pod, labelSelector=names.selector)
         expected = names.record.site.hosts + names.kuberay
         if over := list(filter(is_over, pods)):
-            return self._ended(over)
+            error = _why_ended(over)
+            return Condition("gone" if len(over) == len(pods) else "failed", error.cause, error)
         if len(pods) < expected:
             return self._incomplete(pods, expected)
         if not (waiting := [pod for pod in pods if pod.status.phase != "Running"]):
-            return Condition("running")
+            silent = [pod.spec.node_name for pod in pods if _node_is_silent(pod)]
+            return Condition("running", f"Node {silent[0]} has stopped reporting." if silent else "")
         if unplaced := [pod for pod in waiting if not pod.spec.node_name]:
             return self._unplaced(unplaced[0], len(pods) - len(unplaced))
         stuck = (self._cannot_start(pod) for pod in waiting)
         return next(filter(None, stuck), None) or self._starting(waiting[0], f"{expected - len(waiting)} of {expected}")
 
     def _events(self, name: str, kind: str = "Pod") -> list[Event]:
-        about = f"involvedObject.name={name},involvedObject.kind={kind}"
+        return self._latest(f"involvedObject.name={name},involvedObject.kind={kind}")
+
+    def _latest(self, about: str) -> list[Event]:
         events = unless(403)(self.api.items)(self.names.ref("events"), Event, fieldSelector=about)
         return sorted(events or (), key=lambda event: event.time, reverse=True)
-
-    def _ended(self, pods: list[Pod]) -> Condition:
-        """One host's end brings on the others', so the cause is a blow from outside, or else the earliest."""
-        again = "launch again; recover: true does so by itself."
-        for pod in pods:
-            if (ending := _ending(pod)) and ending.reason == "OOMKilled":
-                cause = f"Pod {pod.name} ran out of memory and was killed."
-                return _failed(LaunchError(cause, "raise memory, or the limit in pod_config."))
-            if blow := pod.status.condition("DisruptionTarget", "True"):
-                return _failed(Unavailable(f"Pod {pod.name} was evicted ({blow.reason}): {blow.message}", again))
-            if blow := pod.status.condition("TerminationTarget", "True"):
-                return _failed(Unavailable(f"Kueue evicted pod {pod.name}: {blow.message}", again))
-            if pod.status.reason:
-                return _failed(Unavailable(f"Pod {pod.name} failed ({pod.status.reason}): {pod.status.message}", again))
-        if deleted := [pod for pod in pods if pod.metadata.deletion_timestamp]:
-            first = min(deleted, key=lambda pod: (pod.metadata.deletion_timestamp, pod.name))
-            return _failed(LaunchError(f"Pod {first.name} was deleted.", again))
-        endings = [(_ending(pod) or ContainerState(), pod) for pod in pods]
-        ending, pod = min(endings, key=lambda pair: (pair[0].finished_at or _NEVER, pair[1].name))
-        cause = ending.message.strip() or f"Pod {pod.name} ended with exit code {ending.exit_code}."
-        if ending.reason == "StartError":
-            return _failed(LaunchError(f"Pod {pod.name} could not start: {cause}", "use an image that has sh and tar."))
-        return _failed(LaunchError(cause, "deal with that cause, and launch again."))
 
     def _incomplete(self, pods: list[Pod], expected: int) -> Condition:
         names = self.names
@@ -153,11 +166,9 @@ class _Inspection:
         if not verdict.reason:
             return Condition("pending", "Waiting for the scheduler.")
         why = re.sub(r"\s*(no new claims to deallocate, )?preemption:.*", "", verdict.message)
-        events = self._events(pod.name)
-        news = {event.reason: event for event in reversed(events)}
-        scaling = next(
-            (event for event in events if event.reason in ("TriggeredScaleUp", "Nominated", "FailedScaleUp")), None
-        )
+        # An autoscaler may answer for a whole slice on any one of its pods.
+        events = [event for event in self._latest(_NOT_ROUTINE) if self.names.base in event.involved_object.name]
+        scaling = next((event for event in events if event.reason in _SCALING_REASONS), None)
         persistent = "queue" in place or place.get("autoscaler") == "flex-start"
         if scaling and (persistent or scaling.reason != "FailedScaleUp"):
             return Condition("pending", f"The autoscaler is adding nodes: {scaling.message}", patient=True)
@@ -165,7 +176,7 @@ class _Inspection:
             return Condition("pending", f"Waiting for nodes: {why}", patient=True)
         if scaling:
             patience, why = 0, f"The autoscaler could not add nodes: {scaling.message}"
-        elif declined := news.get("NotTriggerScaleUp"):
+        elif declined := next((event for event in events if event.reason == "NotTriggerScaleUp"), None):
             patience, why = PATIENCE["declined"], f"{why} The autoscaler says: {declined.message}"
         elif "autoscaler" in place or "PersistentVolumeClaim" in why:
             patience = PATIENCE["autoscaler"]

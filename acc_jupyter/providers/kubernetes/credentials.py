@@ -14,7 +14,7 @@ from acc_jupyter.errors import InfraError
 from acc_jupyter.providers.kubernetes.contexts import Context
 
 _PLUGIN_SECONDS = 60
-_CONNECTIONS = 16
+_CONNECTIONS = 64
 
 
 @dataclass(frozen=True)

@@ -93,7 +93,8 @@ def _tpu(node: Node) -> Devices:
     return found
 
 
-def _card(labels: Mapping[str, str]) -> tuple[str, Selector]:
+def card_in(labels: Mapping[str, str]) -> tuple[str, Selector]:
+    """The device that these labels name, and the labels that say so."""
     key = next((key for key in known.GPU_NAMES if key in labels), None)
     if key is None:
         card = EC2_FAMILIES.get(labels.get(known.INSTANCE_TYPE, "").partition(".")[0])
@@ -118,10 +119,10 @@ def _gpus(node: Node) -> Iterator[Devices]:
     if not resources:
         # The cards are there, but their device plugin is not running.
         if count := _number(labels, f"{known.GPU}.count") or _number(labels, known.CHIP_COUNT):
-            name, selector = _card(labels)
+            name, selector = card_in(labels)
             yield Devices("gpu", name, known.GPU, selector, count, 0)
         return
-    card, selector = _card(labels)
+    card, selector = card_in(labels)
     if known.GKE_GPU in labels:
         selector |= _selector(labels, known.GKE_MIG, known.GKE_SHARING)
     for resource in resources:

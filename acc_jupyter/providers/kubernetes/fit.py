@@ -27,8 +27,6 @@ from acc_jupyter.providers.kubernetes.survey import Machine, Survey, tally
 from acc_jupyter.providers.kubernetes.targets import Candidate
 from acc_jupyter.spec import Resources, Spec
 
-_IN_USE = "in use"
-
 
 def offer(api: Api, spec: Spec, resources: Resources) -> Offer:
     settings = spec.kubernetes
@@ -88,12 +86,13 @@ class _Fit:
 
         best, room = max(rooms, key=lambda pair: (pair[1].ever >= wanted, pair[1].now), default=(None, _Room()))
         why = self._why_not(best, room)
-        own_selector = bool(self._demand(Candidate(shape, request.Target())).node_selector)
-        new = targets.to_be_added(survey, self.resources, self.platform, own_selector)
+        own_labels = self._demand(Candidate(shape, request.Target())).node_selector
+        new = targets.to_be_added(survey, self.resources, self.platform, own_labels)
         scales, queue = self.platform.scales(shape), self.spec.kubernetes.queue
         # Nodes that exist prove that their labels can be had.
         if later := (best if room.ever else new or best):
             if queue and (room.ever >= wanted or scales is not False or not survey.sees_nodes):
+                later.target.avoid = ()  # They may be whole by its turn.
                 return self._try(later, "scalable", f"{why} It can wait in queue {queue}.")
             if scales:
                 return self._try(later, "scalable", f"{why} The autoscaler may add nodes.")
@@ -112,6 +111,9 @@ class _Fit:
         hosts = candidate.shape.hosts * self.spec.num_nodes
         if shortfall := quota.shortfall(self.quotas, self._demand(candidate), hosts):
             return Offer(self.infra, self.resources, "no quota", shortfall)
+        if self.spec.kubernetes.kuberay and self.survey.sees_nodes and "autoscaler" not in self.place:
+            plain = (one for one in self.survey.machines if not (one.fault(None) or untolerated(one.node, ())))
+            candidate.target.crowded = not any(plain)
         place = self.place | {"target": msgspec.json.encode(candidate.target).decode()}
         return Offer(
             self.infra, self.resources.model_copy(update={"shape": candidate.shape}), supply, detail, place=place
@@ -132,9 +134,7 @@ class _Fit:
             room.ever += not lasting
             room.now += not (reason or one.missing)
             reasons.append(f"where {one.missing}" if one.missing else reason and f"where a host is {reason}")
-            if (reason and ("", "") in hosts and not self.spec.kubernetes.queue) or (
-                one.missing and "autoscaler" not in self.place
-            ):
+            if (reason or one.missing) and ("", "") in hosts:
                 candidate.target.avoid += (one.name,)
         room.why_not = tally(reasons, "slice" if candidate.slices else "node")
         return room
@@ -150,7 +150,7 @@ class _Fit:
 
     def _instead(self) -> str:
         if not self.survey.sees_nodes:
-            return "Name the nodes with a nodeSelector in pod_config."
+            return f"Name the card in pod_config, with a nodeSelector such as {known.GPU_PRODUCT}."
         tolerations = request.usual_tolerations(self.spec.kubernetes.pod_config)
         stock = inventory.take(self.infra, self.survey, tolerations).stock
         if not self.survey.sees_pods:
@@ -163,10 +163,8 @@ def _obstacles(pod: Demand, requests: dict[str, float], machine: Machine, kind: 
     """What keeps the pod off this node for good, and what does for now."""
     node, fault = machine.node, machine.fault(kind)
     if label := pod.unmet_label(node):
-        return (
-            "spot, which needs use_spot: true" if machine.spot and label in known.SPOT else f"ruled out by {label}",
-            "",
-        )
+        spot = machine.spot and label in known.SPOT
+        return "spot, which needs use_spot: true" if spot else f"ruled out by {label}", ""
     if not fault and (taint := untolerated(node, pod.tolerations)):
         return f"{taint}, which needs a toleration in pod_config", ""
     if kind and kind.time_sliced and requests[kind.resource] > 1:
@@ -179,12 +177,11 @@ def _obstacles(pod: Demand, requests: dict[str, float], machine: Machine, kind: 
                 return "", "short of healthy devices"
             return f"too small, with {quota.in_words(resource, size)} of {resource} in all", ""
     if kind and not _device_copies(requests, machine, kind):
-        return "", _IN_USE
-    short = [resource for resource, quantity in requests.items() if round(machine.left(resource) - quantity, 6) < 0]
-    return (
-        "",
-        f"short of {short[0]}, with {quota.in_words(short[0], max(0, machine.left(short[0])))} left" if short else "",
-    )
+        return "", "in use"
+    for resource, quantity in requests.items():
+        if round((left := machine.left(resource)) - quantity, 6) < 0:
+            return "", f"short of {resource}, with {quota.in_words(resource, max(0, left))} left"
+    return "", ""
 
 
 def _device_copies(requests: dict[str, float], machine: Machine, kind: Devices) -> float:

@@ -70,7 +70,7 @@ def host(template: dict[str, Any], names: Names, spec: Spec, rank: int, slice_ke
     )
     container["env"] = [
         *({"name": name, "value": value} for name, value in variables.items()),
-        from_field("ACC_ADDRESS", "status.podIP"),
+        *(from_field(name, "status.podIP") for name in ("ACC_ADDRESS", "ACC_HUB_ADDRESS")),
         *(from_secret(names, name, f"env.{name}") for name in boot_variables(spec)),
         *container.get("env", ()),
     ]

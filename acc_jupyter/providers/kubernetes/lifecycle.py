@@ -42,8 +42,8 @@ def _create(api: Api, names: Names, spec: Spec, offer: Offer) -> None:
     target = msgspec.json.decode(offer.place["target"], type=request.Target)
     template = request.template(spec, offer.resources, target)
     site = names.record.site
-    claim = _claim_name(api, names, spec)
-    deadline = _arm_deadline(api, names, template, offer)
+    claim, first_time = _claim_name(api, names, spec)
+    deadline = _arm_deadline(api, names, template, offer) if first_time else []
     if names.kuberay:
         first, *rest = kuberay.manifests(spec, offer.resources, target, names)
     else:
@@ -69,7 +69,8 @@ def _put(api: Api, names: Names, plural: str, manifest: dict[str, Any], owners: 
     )
 
 
-def _claim_name(api: Api, names: Names, spec: Spec) -> Secret:
+def _claim_name(api: Api, names: Names, spec: Spec) -> tuple[Secret, bool]:
+    """The cluster's Secret, and whether it is new. An ended cluster gives its name up."""
     record, secrets = names.record, names.ref("secrets")
     data = {
         "bundle": boot.bundle(record.site),
@@ -80,10 +81,10 @@ def _claim_name(api: Api, names: Names, spec: Spec) -> Secret:
     }
     manifest = names.manifest(names.secret, data=data, immutable=True)
     if made := unless(409)(api.create)(secrets, manifest, Secret):
-        return made
+        return made, True
     holder = api.get(secrets, names.secret, Secret)
     if holder.metadata.labels.get(ID) == record.id:
-        return holder
+        return holder, False
     other = _record_in(holder, api)
     pods = api.items(names.ref("pods"), Pod, labelSelector=f"{ID}={holder.metadata.labels.get(ID, '')}")
     ended = all(map(condition.is_over, pods))
@@ -93,7 +94,7 @@ def _claim_name(api: Api, names: Names, spec: Spec) -> Secret:
             f"use it with %acc_attach {record.name}, or choose another name.",
         )
     release(api, other)
-    return api.create(secrets, manifest, Secret)
+    return api.create(secrets, manifest, Secret), True
 
 
 def _arm_deadline(api: Api, names: Names, template: dict[str, Any], offer: Offer) -> Owners:

@@ -48,7 +48,7 @@ class Mirror(Generic[T, D]):
             if self._watched is not None and not fresh and self._used - self._confirmed < _WATCH_SECONDS + 2:
                 return list(self._watched.values())
         listed, version = self._api.items_with_version(self._ref, self._kind, **self._selectors)
-        items = {item.metadata.uid: self._digest(item) for item in listed}
+        items = {item.full_name: self._digest(item) for item in listed}
         with self._lock:
             self._watched = None
             if len(items) >= WORTH_WATCHING:
@@ -81,7 +81,7 @@ class Mirror(Generic[T, D]):
             item = msgspec.json.decode(change.object, type=self._kind)
             with self._lock:
                 if change.type == "DELETED":
-                    items.pop(item.metadata.uid, None)
+                    items.pop(item.full_name, None)
                 else:
-                    items[item.metadata.uid] = self._digest(item)
+                    items[item.full_name] = self._digest(item)
         return msgspec.json.decode(change.object, type=_Versioned).metadata.resource_version

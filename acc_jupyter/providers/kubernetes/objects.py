@@ -44,6 +44,10 @@ class Named(Part):
     def name(self) -> str:
         return self.metadata.name
 
+    @property
+    def full_name(self) -> str:
+        return f"{self.metadata.namespace}/{self.metadata.name}"
+
 
 class PageMeta(Part):
     resource_version: str = ""
@@ -162,6 +166,7 @@ class Pod(Tenant):
 
 
 class Event(Named):
+    involved_object: Meta = msgspec.field(default_factory=Meta)
     type: str = ""
     reason: str = ""
     message: str = ""

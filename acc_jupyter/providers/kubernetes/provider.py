@@ -65,7 +65,10 @@ class Kubernetes(Provider):
     )
 
     def default_places(self) -> list[str]:
-        return [name] if (name := contexts.current_name()) else []
+        try:
+            return [name] if (name := contexts.current_name()) else []
+        except InfraError:
+            return [""]  # A broken kubeconfig is reported when it is asked, beside the other places.
 
     def check(self) -> list[Check]:
         try:

@@ -33,6 +33,8 @@ class Target(msgspec.Struct, omit_defaults=True):
     """Slices of which only a part can be had. A pod that took that part would hold it in vain."""
     limited: tuple[str, ...] = ()
     """Resources for which the namespace's quota demands a limit."""
+    crowded: bool = False
+    """No node is free of taints, so a KubeRay head must share one with accelerators."""
 
 
 def template(spec: Spec, resources: Resources, target: Target) -> dict[str, Any]:
@@ -43,7 +45,7 @@ def template(spec: Spec, resources: Resources, target: Target) -> dict[str, Any]
     }
     if resources.disk_gib:
         requests["ephemeral-storage"] = f"{resources.disk_gib}Gi"
-    accelerators = {target.resource: target.count} if target.resource else {}
+    accelerators = {target.resource: target.count} if target.count else {}
     folders = {"/acc": {}, HOME: {}, "/dev/shm": {"medium": "Memory"}}
     if resources.shape.kind == "tpu":
         folders["/tmp/tpu_logs"] = {}

@@ -104,7 +104,7 @@ class Survey:
 
 
 def _claim(pod: Tenant) -> Claim:
-    return Claim(pod.spec.node_name, f"{pod.metadata.namespace}/{pod.name}", pod.spec.requests())
+    return Claim(pod.spec.node_name, pod.full_name, pod.spec.requests())
 
 
 @functools.lru_cache(64)

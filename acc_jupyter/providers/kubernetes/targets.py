@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from acc_jupyter.errors import SpecError
 from acc_jupyter.hardware import Shape
 from acc_jupyter.providers.kubernetes import labels as known
-from acc_jupyter.providers.kubernetes.devices import Devices, Selector
+from acc_jupyter.providers.kubernetes.devices import Devices, Selector, card_in
 from acc_jupyter.providers.kubernetes.request import Target
 from acc_jupyter.providers.kubernetes.scaling import Platform
 from acc_jupyter.providers.kubernetes.survey import Machine, Slice, Survey
@@ -48,11 +48,13 @@ def existing(survey: Survey, resources: Resources, platform: Platform) -> list[C
     return sorted(found.values(), key=lambda one: (one.time_sliced, one.shape.hosts))
 
 
-def to_be_added(survey: Survey, resources: Resources, platform: Platform, own_selector: bool) -> Candidate | None:
-    """A candidate that needs no node to exist. With `own_selector`, `pod_config` is trusted to pick the nodes."""
+def to_be_added(
+    survey: Survey, resources: Resources, platform: Platform, own_labels: dict[str, str]
+) -> Candidate | None:
+    """A candidate that needs no node to exist. `own_labels` are those that `pod_config` selects."""
     shape = resources.shape
     selector = platform.selector(shape)
-    if selector is None and not own_selector:
+    if selector is None and card_in(own_labels)[0] != shape.name:
         return None
     selector = (selector or {}) | _capacity(resources, platform, survey)
     return Candidate(shape, Target(_RESOURCES[shape.kind], shape.chips_per_host, selector))

@@ -5,24 +5,15 @@ import pytest
 from acc_jupyter.errors import SpecError
 from tests.kubernetes.gateway import answer
 from tests.kubernetes.nodes import TPU
+from tests.kubernetes.rig import definition
 
 GROUP = "kueue.x-k8s.io"
-
-
-def definition(kind, scope):
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    names = {"kind": kind, "plural": f"{kind.lower()}s"}
-    versions = [{"name": "v1beta2", "served": True, "storage": True, "schema": schema}]
-    return {
-        "metadata": {"name": f"{names['plural']}.{GROUP}"},
-        "spec": {"group": GROUP, "scope": scope, "names": names, "versions": versions},
-    }
 
 
 @pytest.fixture(scope="module")
 def kueue(admin):
     kinds = {"LocalQueue": "Namespaced", "Workload": "Namespaced", "ClusterQueue": "Cluster"}
-    with admin.extension(*(definition(*pair) for pair in kinds.items())):
+    with admin.extension(*(definition(GROUP, "v1beta2", *pair) for pair in kinds.items())):
         flavor = {
             "name": "v6e",
             "resources": [{"name": "cpu", "nominalQuota": 99}, {"name": TPU, "nominalQuota": "32"}],

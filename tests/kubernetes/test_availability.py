@@ -8,7 +8,7 @@ from acc_jupyter.errors import InfraError
 from acc_jupyter.providers.kubernetes import api, mirror, provider
 from tests.kubernetes.gateway import SILENCE, Gateway, answer
 from tests.kubernetes.nodes import CORES, GKE, GPU, NEURON, TPU, container, taint
-from tests.kubernetes.rig import eventually
+from tests.support import wait_for
 
 TYPE = "node.kubernetes.io/instance-type"
 
@@ -117,16 +117,16 @@ def test_a_long_list_is_kept_current_by_a_watch(user, fleet, gateway, admin, nam
     first = fleet.hold(node, {GPU: 1})
     assert user.stock()["H100"].free == 7
     fleet.hold(node, {GPU: 2})
-    eventually(lambda: user.stock()["H100"].free == 5)
+    wait_for(lambda: user.stock()["H100"].free == 5)
     admin.patch("Pod", first, namespace, status={"phase": "Failed"})
-    eventually(lambda: user.stock()["H100"].free == 6)
+    wait_for(lambda: user.stock()["H100"].free == 6)
     assert sum("/pods?" in line and "watch" not in line for line in gateway.requests) == 1
 
     gateway.rule = lambda head: answer(200, {"type": "ERROR", "object": {"code": 410}}) if "watch=" in head else None
     gateway.cut()
     for free in (5, 4):
         fleet.hold(node, {GPU: 1})
-        eventually(lambda free=free: user.stock()["H100"].free == free)
+        wait_for(lambda free=free: user.stock()["H100"].free == free)
 
 
 def test_an_expired_page_restarts_the_list_and_throttling_is_waited_out(user, fleet, gateway, monkeypatch):

@@ -84,6 +84,15 @@ def test_the_four_needed_rules_are_enough_to_launch_list_and_release(user, sign_
     assert admin.ours(namespace) == []
 
 
+def test_unseen_nodes_are_tried_only_with_a_selector_that_names_the_card(user, sign_in, admin, namespace):
+    sign_in(admin.account(namespace, lambda kind, rules: [] if kind == "ClusterRole" else rules))
+    selectors = [{"team": "vision"}, {"nvidia.com/gpu.product": "Tesla-T4"}, {"nvidia.com/gpu.product": "NVIDIA-L4"}]
+    offers = [
+        user.offer(accelerators="L4", kubernetes={"pod_config": {"spec": {"nodeSelector": one}}}) for one in selectors
+    ]
+    assert [offer.supply for offer in offers] == ["none", "none", "unknown"]
+
+
 def test_nothing_is_launched_that_could_not_be_deleted(user, sign_in, admin, namespace):
     sign_in(
         admin.account(namespace, lambda kind, rules: [rule | {"verbs": ["create", "get", "list"]} for rule in rules])

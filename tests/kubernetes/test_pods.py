@@ -10,8 +10,8 @@ from acc_jupyter.providers.kubernetes import condition, lifecycle
 from tests.kubernetes import rig
 from tests.kubernetes.gateway import answer
 from tests.kubernetes.nodes import CORES, GKE, GPU, NEURON, TPU, taint
-from tests.kubernetes.rig import eventually
 from tests.kubernetes.user import User
+from tests.support import wait_for
 
 
 def placed(admin, namespace, count):
@@ -19,7 +19,7 @@ def placed(admin, namespace, count):
         found = [pod for pod in admin.pods(namespace) if pod["spec"].get("nodeName")]
         return len(found) == count and found
 
-    return eventually(pods)
+    return wait_for(pods)
 
 
 def variables(pod, *prefixes):
@@ -121,7 +121,7 @@ def test_pod_config_and_volumes_are_merged(user, admin, namespace):
     claim = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
     admin.create("PersistentVolumeClaim", "datasets", namespace, spec=claim)
     admin.create("ResourceQuota", "team", namespace, spec={"hard": {"limits.memory": "64Gi"}})
-    eventually(lambda: admin.items("ResourceQuota", namespace)[0]["status"].get("used"))
+    wait_for(lambda: admin.items("ResourceQuota", namespace)[0]["status"].get("used"))
     helper = {"name": "helper", "image": "helper", "resources": {"limits": {"memory": "1Gi"}}}
     pod_config = {
         "metadata": {"annotations": {"team": "vision"}},
@@ -153,7 +153,7 @@ def test_two_who_race_for_a_slice_never_hold_half_each(user, fleet, admin, names
             counts = [sum("nodeName" in pod["spec"] for pod in admin.pods(place)) for place in places]
             return sum(counts) == 4 and counts
 
-        counts = eventually(held)
+        counts = wait_for(held)
         assert sorted(counts) == [0, 4]
         assert isinstance(user.until(requests[counts.index(0)][0], "failed").error, Unavailable)
 
@@ -167,7 +167,7 @@ def test_of_two_who_hold_a_node_each_the_younger_gives_way(user, fleet, admin, n
     user.provider.create(*younger)
     pods = admin.pods(namespace)
     binding = {"metadata": {"name": pods[2]["metadata"]["name"]}, "target": {"name": second}}
-    admin.dynamic.request("POST", f"/api/v1/namespaces/{namespace}/bindings", body=binding)
+    admin.request("POST", f"/api/v1/namespaces/{namespace}/bindings", body=binding)
     assert [pod["spec"]["nodeName"] for pod in placed(admin, namespace, 2)] == [first, second]
     user.until(younger[0], "failed", "found no node")
     user.until(elder[0], "pending", "No node fits yet")
@@ -191,7 +191,7 @@ def test_names_are_per_owner_and_claimed_once(user, admin, namespace):
 def test_a_quota_used_up_after_the_check_leaves_nothing(user, admin, namespace):
     request = user.prepare(num_nodes=2, cpus=0.1)
     admin.create("ResourceQuota", "team", namespace, spec={"hard": {"pods": "1"}})
-    eventually(lambda: admin.items("ResourceQuota", namespace)[0]["status"].get("used"))
+    wait_for(lambda: admin.items("ResourceQuota", namespace)[0]["status"].get("used"))
     with pytest.raises(QuotaExceeded, match="exceeded quota: team"):
         user.provider.create(*request)
     user.provider.release(request[0])
@@ -201,7 +201,7 @@ def test_a_quota_used_up_after_the_check_leaves_nothing(user, admin, namespace):
 def test_pods_that_never_start_are_deleted_with_no_client(user, admin, namespace, monkeypatch):
     monkeypatch.setattr(lifecycle, "START_SECONDS", 3)
     record = user.create(image_id="docker:local/absent:1", num_nodes=2, cpus=0.1)
-    eventually(lambda: not admin.ours(namespace))
+    wait_for(lambda: not admin.ours(namespace))
     assert user.provider.inspect(record).state == "gone"
 
 
@@ -243,3 +243,19 @@ def test_karpenter_is_asked_for_the_instance_types_that_have_the_card(user, flee
     fleet.add({"node.kubernetes.io/instance-type": "g5.xlarge"}, {GPU: 1})
     node = fleet.add({"node.kubernetes.io/instance-type": "g6.xlarge"}, {GPU: 1})
     assert placed(admin, namespace, 1)[0]["spec"]["nodeName"] == node
+
+
+def test_a_node_that_falls_silent_or_refuses_a_pod_is_named(user, fleet, admin, namespace):
+    node, record = fleet.h100(), user.create(accelerators="H100")
+    name = placed(admin, namespace, 1)[0]["metadata"]["name"]
+    conditions = [{"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": "True"}]
+    admin.patch("Pod", name, namespace, status={"phase": "Running", "conditions": conditions})
+    user.until(record, "running", f"Node {node} has stopped reporting")
+    refusal = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "no healthy devices"}
+    admin.patch("Pod", name, namespace, status=refusal)
+    assert isinstance(user.until(record, "gone", "no healthy devices").error, Unavailable)
+
+
+def test_pod_config_can_leave_the_user_to_the_cluster(user, admin, namespace):
+    user.create(kubernetes={"pod_config": {"spec": {"securityContext": {"runAsUser": None}}}})
+    assert admin.pods(namespace)[0]["spec"]["securityContext"].keys() == {"runAsNonRoot", "seccompProfile"}

@@ -10,7 +10,7 @@ import pytest
 
 from acc_jupyter.providers import boot
 from acc_jupyter.providers.kubernetes.relay import Relay
-from tests.kubernetes.rig import eventually
+from tests.support import wait_for
 
 ECHO = """
 import socketserver
@@ -40,7 +40,7 @@ def connect(user, monkeypatch):
             connection.sendall(b"?")
             return connection.recv(1)
 
-    eventually(answers)
+    wait_for(answers)
     return lambda: user.provider.connect(record)
 
 

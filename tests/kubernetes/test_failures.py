@@ -6,7 +6,7 @@ from acc_jupyter.errors import InfraError
 from acc_jupyter.providers import boot
 from acc_jupyter.providers.kubernetes import condition
 from tests.kubernetes.gateway import answer
-from tests.kubernetes.rig import eventually
+from tests.support import wait_for
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def test_a_failed_mount_is_shown_while_waiting_and_the_wait_ends(user, run, monk
 
 def test_running_out_of_memory(user, run):
     record = run("python -c 'b\"x\" * 2**30'", pod={"containers": [{"resources": {"limits": {"memory": "128Mi"}}}]})
-    user.until(record, "failed", "ran out of memory")
+    user.until(record, "gone", "ran out of memory")
 
 
 def test_an_evicted_pod_is_told_from_a_deleted_one(user, run, admin, namespace):
@@ -58,7 +58,7 @@ def test_an_evicted_pod_is_told_from_a_deleted_one(user, run, admin, namespace):
     names = [pod["metadata"]["name"] for pod in admin.pods(namespace)]
     admin.patch("Pod", names[1], namespace, metadata={"finalizers": ["acc-test/slow-to-go"]})
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": names[1]}}
-    admin.dynamic.request("POST", f"/api/v1/namespaces/{namespace}/pods/{names[1]}/eviction", body=eviction)
+    admin.request("POST", f"/api/v1/namespaces/{namespace}/pods/{names[1]}/eviction", body=eviction)
     user.until(evicted, "failed", f"Pod {names[1]} was evicted (EvictionByEvictionAPI)")
     admin.patch("Pod", names[1], namespace, metadata={"finalizers": None})
     admin.delete("Pod", names[3], namespace)
@@ -70,14 +70,14 @@ def test_deleting_the_head_by_hand_takes_everything_else_with_it(user, run, admi
     user.until(record, "running")
     user.provider.connect(record).close()
     admin.delete("Pod", admin.pods(namespace)[0]["metadata"]["name"], namespace)
-    eventually(lambda: not admin.ours(namespace))
+    wait_for(lambda: not admin.ours(namespace))
     assert user.provider.inspect(record).state == "gone"
 
 
 def test_a_broken_boot_ends_with_its_lease_and_gives_up_its_name(user, run, monkeypatch):
     monkeypatch.setattr(boot, "BOOT_SECONDS", 1)
     ended = run()
-    user.until(ended, "failed", "The lease ran out")
+    user.until(ended, "gone", "The lease ran out")
     again = run()
     assert user.provider.clusters("", "ada") == [again]
 
@@ -85,7 +85,7 @@ def test_a_broken_boot_ends_with_its_lease_and_gives_up_its_name(user, run, monk
 def test_a_host_is_unprivileged_and_its_last_words_are_kept(user, run):
     script = 'touch ~/a /dev/shm/a && echo "$(id -u) $(stat -c %a "$0") $PIP_X" >"$0/x"; mv "$0/x" "$0/ended"'
     record = run(script, envs={"PIP_X": "$(HOME) $$"})
-    assert user.until(record, "failed").detail == "1000 700 $(HOME) $$"
+    assert user.until(record, "gone").detail == "1000 700 $(HOME) $$"
 
 
 def test_a_release_that_the_server_refuses_is_no_success(user, gateway, run):
