@@ -12,6 +12,7 @@ rules:
   # Recommended.
   - {apiGroups: [""], resources: [events, resourcequotas], verbs: [list]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [create, delete]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, delete]}
   # With Kueue.
@@ -19,7 +20,7 @@ rules:
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, delete]}
   - {apiGroups: [visibility.kueue.x-k8s.io], resources: [localqueues/pendingworkloads], verbs: [get]}
   # With kuberay: true.
-  - {apiGroups: [ray.io], resources: [rayclusters], verbs: [create, get, delete]}
+  - {apiGroups: [ray.io], resources: [rayclusters], verbs: [create, get, patch, delete]}
   - {apiGroups: [""], resources: [serviceaccounts], verbs: [create, delete]}
   - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [create, delete]}
 ---

@@ -65,10 +65,13 @@ def test_an_evicted_pod_is_told_from_a_deleted_one(user, run, admin, namespace):
     user.until(deleted, "failed", f"Pod {names[3]} was deleted")
 
 
-def test_deleting_the_head_by_hand_takes_everything_else_with_it(user, run, admin, namespace):
+def test_once_connected_there_is_no_deadline_and_the_head_owns_everything(user, run, admin, namespace):
     record = run(num_nodes=2)
     user.until(record, "running")
+    assert admin.items("Job", namespace)
     user.provider.connect(record).close()
+    assert admin.items("Job", namespace) == []
+    assert "ownerReferences" not in admin.pods(namespace)[0]["metadata"]
     admin.delete("Pod", admin.pods(namespace)[0]["metadata"]["name"], namespace)
     wait_for(lambda: not admin.ours(namespace))
     assert user.provider.inspect(record).state == "gone"

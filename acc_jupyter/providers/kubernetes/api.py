@@ -121,8 +121,8 @@ class Api:
     def create(self, ref: Ref, body: dict[str, Any], kind: type[T]) -> T:
         return self._call("POST", ref.path(), kind, ref.permission("create"), body)
 
-    def patch(self, ref: Ref, name: str, body: dict[str, Any]) -> None:
-        self._call("PATCH", ref.path(name), Named, ref.permission("patch"), body)
+    def patch(self, ref: Ref, name: str, body: dict[str, Any]) -> Named:
+        return self._call("PATCH", ref.path(name), Named, ref.permission("patch"), body)
 
     def delete(self, ref: Ref, name: str, **options: Any) -> None:
         """Deleting what is not there succeeds."""

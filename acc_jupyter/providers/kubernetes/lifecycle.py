@@ -100,7 +100,7 @@ def _claim_name(api: Api, names: Names, spec: Spec) -> tuple[Secret, bool]:
 def _arm_deadline(api: Api, names: Names, template: dict[str, Any], offer: Offer) -> Owners:
     """A pod that never starts has no lease, yet holds its node. A Job of no pods, which deletes itself, owns it.
 
-    A pod's own deadline could never be lifted. Where we may not make a Job, we do without.
+    A pod's own deadline could never be lifted. Where we may not make the Job or undo its ownership, we do without.
     """
     pod = template["spec"]
     container = {
@@ -117,14 +117,16 @@ def _arm_deadline(api: Api, names: Names, template: dict[str, Any], offer: Offer
             "spec": {"restartPolicy": "Never", "containers": [container], "securityContext": pod.get("securityContext")}
         },
     }
-    if not api.may("delete", names.ref("jobs")):
+    if not api.may("patch", names.root[0]):
         return []
     return unless(400, 403, 422)(_put)(api, names, "jobs", names.manifest(spec=job), []) or []
 
 
 def lift_deadline(api: Api, names: Names) -> None:
     """Once the hosts run, their leases take over."""
-    unless(403)(api.delete)(names.ref("jobs"), names.base, propagationPolicy="Orphan")
+    # Not by orphaning: a garbage collector that has yet to see what the Job owns would later delete it.
+    if unless(403, 404)(api.patch)(*names.root, {"metadata": {"ownerReferences": None}}):
+        unless(403)(api.delete)(names.ref("jobs"), names.base)
 
 
 def _pod(template: dict[str, Any], names: Names, spec: Spec, rank: int, slice_key: str) -> dict[str, Any]:

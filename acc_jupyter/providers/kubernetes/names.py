@@ -69,6 +69,11 @@ class Names:
     def selector(self) -> str:
         return f"{ID}={self.record.id}"
 
+    @property
+    def root(self) -> tuple[Ref, str]:
+        """The object that owns the others."""
+        return (self.ref("rayclusters"), self.base) if self.kuberay else (self.ref("pods"), self.host(0))
+
     def ref(self, plural: str) -> Ref:
         return ref(plural, self.namespace)
 
