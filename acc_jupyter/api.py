@@ -152,7 +152,7 @@ def launch(
 
     with attempt.stages, _all_or_nothing(attempt):
         cluster = _handle(attempt.reserve(wait=wait))
-        cluster.release_on_exit = attempt.created is not None
+        cluster.just_created = attempt.created is not None
         if wait:
             finish()
     if not wait:
@@ -216,7 +216,7 @@ def attach(name: str, *, ray: bool = True) -> Cluster:
     # One that has lost a host may still have variables worth pulling.
     if found.state != "failed" and (error := lifecycle.ended(cluster.record, found)):
         raise error
-    cluster.release_on_exit = False
+    cluster.just_created = False
     cluster.listen_for_news()
     if ray and cluster.describe().launched:
         cluster.attach_ray()

@@ -38,7 +38,9 @@ class Cluster(View):
 
     def __init__(self, record: Record) -> None:
         self.record = record
-        self.release_on_exit = False
+        self.just_created = False
+        """Whether the latest `launch` made it, rather than found it."""
+        self._owned_by_with: list[bool] = []
         self.released = False
         self._launching: tuple[threading.Thread, list[Exception]] | None = None
         self.job: views.Job | None = None
@@ -495,8 +497,9 @@ class Cluster(View):
         self._summary = self._summarise("released", "", None)
 
     def __enter__(self) -> Self:
+        self._owned_by_with.append(self.just_created)
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        if self.release_on_exit:
+        if self._owned_by_with.pop():
             self.down()

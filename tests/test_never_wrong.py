@@ -127,9 +127,10 @@ def test_a_stall_says_which_hosts_are_where(nb):
 
 
 def test_a_kernel_killed_for_memory_is_named_and_the_others_keep_their_variables(nb):
-    error = nb.fail("%%acc_run\nimport os\nif me == 1: os.kill(os.getpid(), 9)\ntime.sleep(600)").error
-    assert "host 1" in error and "SIGKILL" in error
+    error = nb.fail("%%acc_run\nimport os\nif me == 0: os.kill(os.getpid(), 9)\ntime.sleep(600)").error
+    assert "host 0" in error and "SIGKILL" in error
     assert nb.fail("%%acc_run\nran = True").ename == "KernelDied"
-    assert nb.pulled("total") == 8
-    assert "not all of them hold their part" in nb.fail("%acc_pull ones").error
-    assert "no variable 'ran'" in nb.fail("%acc_pull ran").error
+    nb.listen(1)
+    assert nb.remote("print(float(total))", "--hosts 1").stdout == "[host 1] 8.0\n"
+    assert "not all of them hold their part" in nb.fail("%acc_pull ones --hosts 1").error
+    assert "no variable 'ran'" in nb.fail("%acc_pull ran --hosts 1").error

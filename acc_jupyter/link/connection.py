@@ -61,7 +61,8 @@ class Link:
         if follow:
             self._calls[self._follow] = self.followed
         self._up, self._retry = threading.Event(), threading.Event()
-        self._down_since = self._heard = time.monotonic()
+        self._down_since = time.monotonic()
+        self._heard = time.time()  # the wall clock, which runs on while a laptop sleeps
         self._last_failure = ""
         self.closed: AccError | None = None
         self.on_news: Callable[[m.Notice], None] = lambda notice: None
@@ -95,6 +96,7 @@ class Link:
             self._retry.clear()
 
     def _listen(self, channel: Channel) -> None:
+        last_contact = self._heard
         try:
             for message in channel:
                 if isinstance(message, m.Event):
@@ -104,8 +106,9 @@ class Link:
                     if waiting := self._asked.get(message.number):
                         waiting.put(message)
                 elif isinstance(message, m.Welcome):
-                    self._resume(channel, message)
-                self._heard = time.time()
+                    self._resume(channel, message, time.time() - last_contact)
+                if self._channel:
+                    self._heard = time.time()
                 if self.closed:
                     return
         finally:
@@ -131,7 +134,7 @@ class Link:
         elif isinstance(event.body, m.Notice):
             self.on_news(event.body)
 
-    def _resume(self, channel: Channel, welcome: m.Welcome) -> None:
+    def _resume(self, channel: Channel, welcome: m.Welcome, seconds_away: float) -> None:
         with self._lock:
             returning = bool(self._last_failure) and self._since is not None and not self._follow
             self._since, self._channel = welcome.event, channel
@@ -150,7 +153,7 @@ class Link:
                     channel.send(m.Interrupt(call.id))
             self._up.set()
         if returning:
-            threading.Thread(target=self.on_reconnect, args=(time.time() - self._heard,), daemon=True).start()
+            threading.Thread(target=self.on_reconnect, args=(seconds_away,), daemon=True).start()
 
     def _send(self, message: m.Wire) -> None:
         """What cannot be sent now is sent on reconnecting, by `_resume` or by the asker."""

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from acc_jupyter.errors import AccError, DevicesBusy, KernelDied, LaunchError
 from acc_jupyter.protocol import messages as m
-from acc_jupyter.protocol.site import Site
 from acc_jupyter.remote.hub.cells import still_running
 from acc_jupyter.remote.hub.fleet import Fleet, Member, named
 from acc_jupyter.remote.hub.journal import Journal
@@ -19,8 +18,8 @@ _WIND_DOWN_S = 2
 
 
 class Kernels:
-    def __init__(self, site: Site, fleet: Fleet, journal: Journal, ownership: Ownership, check: StepCheck) -> None:
-        self._site, self._fleet, self._journal, self._ownership, self._check = site, fleet, journal, ownership, check
+    def __init__(self, fleet: Fleet, journal: Journal, ownership: Ownership, check: StepCheck) -> None:
+        self._fleet, self._journal, self._ownership, self._check = fleet, journal, ownership, check
 
     @property
     def jobs_hold_devices(self) -> bool:
@@ -40,10 +39,10 @@ class Kernels:
             await self._ownership.acquire(run, _DEVICES_WAIT_S)
             run.say(m.Progress("Starting kernels"))
             self._check.reset()
-            first = next(member for member in members if self._site.process_id(member.rank) == 0)
-            port = (await run.everywhere(m.PickPort("jax"), [first]))[first].number
+            head = members[0]
+            port = (await run.everywhere(m.PickPort("jax"), [head]))[head].number
             try:
-                await run.everywhere(m.StartKernel(f"{first.status.address}:{port}"), members)
+                await run.everywhere(m.StartKernel(f"{head.status.address}:{port}"), members)
             except (AccError, asyncio.CancelledError) as error:
                 late = list(run.step.waiting) if run.step else []
                 self._fleet.begin(m.Do(run.id, "undo", m.Free()), members)

@@ -42,7 +42,7 @@ class Hub:
         self._relay = Relay()
         ownership = self._ownership = Ownership(site, fleet, feed)
         check = self._check = StepCheck(fleet, journal)
-        kernels = Kernels(site, fleet, journal, ownership, check)
+        kernels = Kernels(fleet, journal, ownership, check)
         self._jobs = Jobs(site, fleet, journal, feed, ownership, kernels)
         operations = Operations(site, fleet, journal, self._relay, ownership, check, kernels, self._jobs)
         self._requests = Requests(fleet, journal, feed, operations)

@@ -9,11 +9,10 @@ import jax
 
 from acc_jupyter.errors import LaunchError
 from acc_jupyter.protocol.messages import Device
+from acc_jupyter.remote.coordinator import HEARTBEAT_TIMEOUT_S
 from acc_jupyter.remote.host import Host
 
 JOIN_TIMEOUT_S = 120
-# JAX aborts every process when it misses one, and the variables with it. The hub reports a lost host instead.
-_HEARTBEAT_TIMEOUT_S = 10**7
 
 
 def _join(host: Host, coordinator: str) -> None:
@@ -21,14 +20,15 @@ def _join(host: Host, coordinator: str) -> None:
 
     # Gloo would listen on whatever address the host's name has.
     _jax.make_gloo_tcp_collectives = functools.partial(_jax.make_gloo_tcp_collectives, hostname=host.address())
+    _jax.get_distributed_runtime_service = lambda *args, **kwargs: None  # it is already running
+    jax.config.update("jax_check_proxy_envs", False)  # the supervisor has exempted the coordinator from any proxy
     jax.distributed.initialize(
         coordinator,
         host.site.hosts,
         host.site.process_id(host.rank),
         cluster_detection_method="deactivate",
-        coordinator_bind_address=coordinator,
         initialization_timeout=JOIN_TIMEOUT_S,
-        heartbeat_timeout_seconds=_HEARTBEAT_TIMEOUT_S,
+        heartbeat_timeout_seconds=HEARTBEAT_TIMEOUT_S,
     )
 
 

@@ -2,11 +2,16 @@
 
 import ast
 import importlib.util
+import inspect
 import sys
+import weakref
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+_earlier: dict[tuple[str, str], list[weakref.ref[Any]]] = {}
+"""Every version so far of each function and class, since any of them may still be held."""
 
 
 def _namespaces(work: str) -> list[tuple[ModuleType, str]]:
@@ -20,15 +25,16 @@ def _reload(module: ModuleType, importers: Iterable[dict[str, Any]]) -> None:
     from IPython.extensions.autoreload import superreload, update_generic
 
     before = dict(vars(module))
-    superreload(module)  # patches functions and classes in place, wherever they are held
+    superreload(module, old_objects=_earlier)  # patches functions and classes in place, wherever they are held
     after = vars(module)
     replaced = {name: old for name, old in before.items() if after.get(name, old) is not old and name[:2] != "__"}
     for name, old in replaced.items():
         # `superreload` does not look inside a jitted or otherwise wrapped function.
-        new = after[name]
-        while hasattr(old, "__wrapped__") and hasattr(new, "__wrapped__"):
-            old, new = old.__wrapped__, new.__wrapped__
-            update_generic(old, new)
+        if inspect.isfunction(inner := inspect.unwrap(old)) and inner is not old:
+            versions = _earlier.setdefault((module.__name__, f"{name}.__wrapped__"), [])
+            versions.append(weakref.ref(inner))
+            for version in filter(None, [reference() for reference in versions]):
+                update_generic(version, inspect.unwrap(after[name]))
     callables = {id(old): after[name] for name, old in replaced.items() if callable(old)}
     for namespace in importers:
         for name, value in list(namespace.items()):

@@ -47,12 +47,17 @@ class KernelProcess:
         self._last_words = ""
         self._lines, self._counted_since = 0, 0.0
 
-    async def start(self, environment: Environment, variables: dict[str, str]) -> None:
+    async def start(self, environment: Environment, variables: dict[str, str], coordinator: str) -> None:
         site = self._host.site
+        variables = variables | {processes.ROLE: "kernel"}
+        joint = site.hosts > 1 and environment.workload.framework == "jax"
+        if joint and self._host.is_head:
+            command = self._host.command("coordinator", coordinator, site.hosts, python=environment.python)
+            spawn(asyncio.to_thread(subprocess.Popen(command, env=variables, stdin=subprocess.DEVNULL).wait))
         pipe = functools.partial(TextPipe, self._masker, self._uplink.has_room)
         stdout, stderr = pipe(functools.partial(self._text, "stdout")), pipe(functools.partial(self._text, "stderr"))
         self._pipes, native = [stdout, stderr], stdout
-        if site.hosts > 1 and variables.get("JAX_PLATFORMS") == "cpu" and environment.workload.framework == "jax":
+        if joint and variables.get("JAX_PLATFORMS") == "cpu":
             # Gloo writes to descriptor 1 at any moment, so Python's own lines go round it.
             chatter = Chatter()
             native = pipe(lambda text: self._text("stdout", chatter.without(text)))
@@ -64,7 +69,7 @@ class KernelProcess:
             self._host.command(
                 "kernel.main", environment.workload.framework, python_stdout, *descriptors, python=environment.python
             ),
-            env=variables | {processes.ROLE: "kernel"},
+            env=variables,
             cwd=self._host.work,
             stdin=subprocess.DEVNULL,
             stdout=native.write_end,

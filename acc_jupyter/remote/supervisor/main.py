@@ -197,7 +197,7 @@ class Supervisor:
         self._status.kernel, self._kernel_variables = "starting", self._workspace.variables()
         # A proxy for the package index must not come between the hosts.
         direct = {"no_grpc_proxy": f"{do.action.coordinator.rpartition(':')[0]},{self._host.head},localhost"}
-        await kernel.start(self._workspace.environment, direct | self._kernel_variables)
+        await kernel.start(self._workspace.environment, direct | self._kernel_variables, do.action.coordinator)
         kernel.perform(do)
         death = spawn(self._mourn(kernel))
         await asyncio.wait([started, death], return_when=asyncio.FIRST_COMPLETED)
