@@ -162,7 +162,6 @@ class Session:
             self.workdir.arrived(changes)
             return None, []
         write = functools.partial(archives.write, changes.entries)
-        self.workdir.in_doubt(changes)
         return changes, [Cargo(m.Sync(m.Parcel(), changes.removed), write, archives.size_of(changes.entries))]
 
     def _prepare(self, steps: Sequence[m.Operation | Cargo], hosts: list[int] | None) -> tuple[Call, list[Cargo]]:

@@ -4,6 +4,7 @@ import os
 import queue
 import re
 import signal
+import sys
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -48,8 +49,10 @@ class Cell:
 
 
 class Notebook:
-    def __init__(self, folder, **variables):
-        self.manager = KernelManager(kernel_name="python3")
+    def __init__(self, folder, python=None, **variables):
+        """With `python`, the kernel runs on that interpreter, and the extension is not loaded."""
+        self.manager, self._bare = KernelManager(kernel_name="python3"), python is not None
+        self.manager.kernel_spec.argv[0] = python or sys.executable
         path = os.pathsep.join([str(Path(__file__).parent.parent), os.environ.get("PYTHONPATH", "")]).rstrip(os.pathsep)
         self.manager.start_kernel(cwd=str(folder), env=os.environ | {"PYTHONPATH": path} | variables)
         self.client = self.manager.client()
@@ -60,7 +63,8 @@ class Notebook:
 
     def _greet(self):
         self.client.wait_for_ready(120)
-        self.run("%load_ext acc_jupyter")
+        if not self._bare:
+            self.run("%load_ext acc_jupyter")
 
     def __enter__(self):
         return self

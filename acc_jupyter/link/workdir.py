@@ -4,7 +4,10 @@ It looks at every file before every cell. A watcher would be quicker, but can re
 """
 
 import contextlib
+import functools
 import hashlib
+import itertools
+import operator
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -12,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pathspec
+import tenacity
 
 from acc_jupyter.errors import AccError
 from acc_jupyter.protocol.archives import Entry
@@ -30,14 +34,37 @@ _CLOCK_GRAIN_NS = 2 * 10**9
 
 _Stamp = tuple[int, int, int]
 _Rules = tuple[tuple[str, pathspec.GitIgnoreSpec], ...]
+_stamp = operator.attrgetter("st_size", "st_mtime_ns", "st_ctime_ns")
 
 
 @dataclass(frozen=True)
 class Changes:
     entries: list[Entry]
     removed: list[str]
-    sent: dict[str, tuple[_Stamp | None, bytes]]
-    """What the hosts have once these have arrived."""
+    seen: dict[str, tuple[_Stamp | None, bytes]]
+    """The files that were read, each with its stamp if that can be trusted to change with it."""
+
+
+@dataclass(frozen=True)
+class _Listing:
+    """What is not ignored in one folder. It holds while the folder and its ignore files keep their stamps."""
+
+    basis: dict[str, _Stamp | None]
+    inherited: _Rules
+    rules: _Rules
+    files: dict[str, str]
+    folders: dict[str, str]
+    """Each by its name in `workdir`, with its path."""
+
+
+def _settled(stamp: _Stamp) -> _Stamp | None:
+    """A second edit within the clock's grain would leave the same stamp, so a fresh one proves nothing."""
+    return stamp if stamp[2] < time.time_ns() - _CLOCK_GRAIN_NS else None
+
+
+@functools.lru_cache(256)
+def _read_rules(text: str) -> pathspec.GitIgnoreSpec:
+    return pathspec.GitIgnoreSpec.from_lines(text.splitlines())
 
 
 def _ignored(name: str, rules: _Rules) -> bool:
@@ -53,7 +80,7 @@ def _naming_unreadable_files() -> Iterator[None]:
         yield
     except OSError as error:
         raise AccError(
-            f"{error.filename} in `workdir` cannot be read: {error.strerror}.", "list it in .skyignore, or try again."
+            f"{error.filename} in `workdir` cannot be read: {error.strerror}.", "restore it, or list it in .skyignore."
         ) from None
 
 
@@ -61,70 +88,64 @@ class Workdir:
     def __init__(self, root: Path, private: Path, notice: Callable[[str], None]) -> None:
         """`private` is our own state folder, which may lie inside and holds keys."""
         self.root, self._private, self._notice = root, str(private.resolve()), notice
-        self._sent: dict[str, tuple[_Stamp | None, bytes]] | None = None
-        self._verdicts: dict[str, tuple[object, _Rules, dict[str, bool]]] = {}
+        self._digests: dict[str, bytes] | None = None
+        self._stamps: dict[str, _Stamp] = {}
+        self._listings: dict[str, _Listing] = {}
         self._too_large: set[str] = set()
 
-    def _rules(
-        self, prefix: str, entries: dict[str, os.DirEntry[str]], inherited: _Rules
-    ) -> tuple[_Rules, dict[str, bool]]:
-        texts = [Path(entries[name]).read_text("utf-8-sig", "replace") for name in _IGNORE_FILES if name in entries]
-        known = self._verdicts.get(prefix)
-        if not known or known[0] != (texts, id(inherited)):
-            own = [(prefix, pathspec.GitIgnoreSpec.from_lines(text.splitlines())) for text in texts]
-            known = self._verdicts[prefix] = (texts, id(inherited)), (*inherited, *own) if own else inherited, {}
-        return known[1], known[2]
-
-    def _walk(
-        self, folder: str, prefix: str, inherited: _Rules, above: tuple[str, ...]
-    ) -> Iterator[tuple[str, os.stat_result]]:
-        try:
-            entries = {entry.name: entry for entry in os.scandir(folder)}
-        except FileNotFoundError:
-            if prefix:
-                return
-            raise AccError(
-                f"`workdir` {folder} no longer exists.", "restore it, or rerun the launch cell with another."
-            ) from None
+    def _list(self, folder: str, prefix: str, inherited: _Rules) -> _Listing:
+        known = self._listings.get(prefix)
+        if known and known.inherited == inherited and all(_stamp(os.stat(p)) == s for p, s in known.basis.items()):
+            return known
+        basis = {folder: _settled(_stamp(os.stat(folder)))}
+        entries = {entry.name: entry for entry in os.scandir(folder)}
+        rules = inherited
+        for file in [entries[name] for name in _IGNORE_FILES if name in entries and entries[name].is_file()]:
+            basis[file.path] = _settled(_stamp(file.stat()))
+            rules += ((prefix, _read_rules(Path(file).read_text("utf-8-sig", "replace"))),)
+        listing = self._listings[prefix] = _Listing(basis, inherited, rules, {}, {})
         if prefix and (folder == self._private or any(sign in entries for sign in _ENVIRONMENT_SIGNS)):
-            return
-        rules, verdicts = self._rules(prefix, entries, inherited)
+            return listing
         for entry in entries.values():
-            is_folder = entry.is_dir()
-            name = f"{prefix}{entry.name}/" if is_folder else prefix + entry.name
-            if (ignored := verdicts.get(name)) is None:
-                ignored = verdicts[name] = _ignored(name, rules)
-            if ignored:
-                continue
-            if is_folder:
-                path = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
-                if not f"{folder}/".startswith(f"{path}/") and path not in above:  # a link may lead in a circle
-                    yield from self._walk(path, name, rules, (*above, folder))
-            elif entry.is_file():
-                try:
-                    yield name, entry.stat()
-                except FileNotFoundError:  # an editor's temporary file
-                    continue
+            name = prefix + entry.name
+            if entry.is_dir() and not _ignored(f"{name}/", rules):
+                listing.folders[f"{name}/"] = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
+            elif entry.is_file() and not _ignored(name, rules):
+                listing.files[name] = entry.path
+        return listing
 
+    def _walk(self, folder: str, prefix: str, rules: _Rules, above: tuple[str, ...], found: dict[str, _Stamp]) -> None:
+        listing = self._list(folder, prefix, rules)
+        found.update(zip(listing.files, map(_stamp, map(os.stat, listing.files.values())), strict=True))
+        if len(found) > MOST_FILES:
+            raise self._too_much(f"more than {MOST_FILES:,} files, having reached {prefix or 'its top'}")
+        for name, path in listing.folders.items():
+            if not f"{folder}/".startswith(f"{path}/") and path not in above:  # a link may lead in a circle
+                self._walk(path, name, listing.rules, (*above, folder), found)
+
+    def _too_much(self, what: str) -> AccError:
+        return AccError(f"`workdir` {self.root} holds {what}.", "list large folders in .skyignore, or name a smaller one.")
+
+    @tenacity.retry(  # an editor's temporary file may go between the listing and the look
+        retry=tenacity.retry_if_exception_type(FileNotFoundError),
+        stop=tenacity.stop_after_attempt(3),
+        after=lambda attempt: attempt.args[0]._listings.clear(),
+        reraise=True,
+    )
     def _scan(self) -> dict[str, _Stamp]:
-        found, total = {}, 0
-        for name, status in self._walk(str(self.root.resolve()), "", (), ()):
-            if status.st_size > LARGEST_FILE:
-                if name not in self._too_large:
-                    self._too_large.add(name)
-                    self._notice(
-                        f"{name} ({format_bytes(status.st_size)}) is not kept in step: the limit for a file in "
-                        f"`workdir` is {format_bytes(LARGEST_FILE)}. %acc_upload sends it."
-                    )
-                continue
-            found[name] = status.st_mtime_ns, status.st_ctime_ns, status.st_size
-            total += status.st_size
-            if total > MOST_BYTES or len(found) > MOST_FILES:
-                raise AccError(
-                    f"`workdir` {self.root} holds more than {format_bytes(MOST_BYTES)} or {MOST_FILES:,} files "
-                    f"(the count had reached {name}).",
-                    "list its large folders in .skyignore, or name a smaller one.",
-                )
+        found: dict[str, _Stamp] = {}
+        self._walk(str(self.root.resolve()), "", (), (), found)
+        sizes = list(map(operator.itemgetter(0), found.values()))
+        too_large = [name for name in found if found[name][0] > LARGEST_FILE] if max([0, *sizes]) > LARGEST_FILE else []
+        left_out = {name: found.pop(name)[0] for name in too_large}
+        for name in left_out.keys() - self._too_large:
+            self._notice(
+                f"{name} ({format_bytes(left_out[name])}) is not kept in step: the limit for a file in "
+                f"`workdir` is {format_bytes(LARGEST_FILE)}. %acc_upload sends it."
+            )
+        self._too_large = set(left_out)
+        if sum(sizes) - sum(left_out.values()) > MOST_BYTES:
+            raise self._too_much(f"more than {format_bytes(MOST_BYTES)}, such as {max(found, key=found.__getitem__)}")
         return found
 
     def check(self) -> None:
@@ -134,28 +155,28 @@ class Workdir:
 
     def changes(self, manifest: Callable[[], dict[str, bytes]]) -> Changes:
         """`manifest` asks the hosts what they have, and is needed only once."""
-        if self._sent is None:
-            self._sent = {name: (None, digest) for name, digest in manifest().items()}
-        before, recent = self._sent, time.time_ns() - _CLOCK_GRAIN_NS
-        entries, sent = [], {}
+        if self._digests is None:
+            self._digests = manifest()
+        seen = {}
         with _naming_unreadable_files():
-            for name, stamp in self._scan().items():
-                known = before.get(name)
-                if known and known[0] == stamp:
-                    sent[name] = known
-                    continue
+            found, stamps = self._scan(), self._stamps
+            for name in itertools.compress(found, map(operator.ne, found.values(), map(stamps.get, found))):
+                stamp = _settled(found[name])
                 with (self.root / name).open("rb") as file:
-                    digest = hashlib.file_digest(file, "sha256").digest()
-                # A second edit within the clock's grain would leave the same stamp, so a fresh one proves nothing.
-                sent[name] = (stamp if stamp[1] < recent else None), digest
-                if not known or known[1] != digest:
-                    entries.append((name, self.root / name))
-        return Changes(entries, [name for name in before if name not in sent], sent)
+                    seen[name] = stamp, hashlib.file_digest(file, "sha256").digest()
+        entries = [(name, self.root / name) for name, (_, digest) in seen.items() if self._digests.get(name) != digest]
+        removed = list(itertools.filterfalse(found.__contains__, self._digests))
+        # Until they are known to have arrived, some hosts may have them and others not.
+        for name in (*dict(entries), *removed):
+            self._digests[name] = b""
+            stamps.pop(name, None)
+        return Changes(entries, removed, seen)
 
     def arrived(self, changes: Changes) -> None:
-        self._sent = changes.sent
-
-    def in_doubt(self, changes: Changes) -> None:
-        """Some hosts may have some of these."""
-        if self._sent is not None:
-            self._sent = self._sent | dict.fromkeys([*dict(changes.entries), *changes.removed], (None, b""))
+        assert self._digests is not None
+        for name in changes.removed:
+            self._digests.pop(name, None)
+        for name, (stamp, digest) in changes.seen.items():
+            self._digests[name] = digest
+            if stamp:
+                self._stamps[name] = stamp

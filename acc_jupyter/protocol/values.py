@@ -65,6 +65,16 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, data: Any, meanings: dict[str, Callable[..., Any]]) -> None:
+        super().__init__(io.BytesIO(data))
+        self._meanings = meanings
+
+    def find_class(self, module: str, name: str) -> Any:
+        ours = module == __name__ and name in self._meanings
+        return self._meanings[name] if ours else super().find_class(module, name)
+
+
 def _stay_jax(array: Any) -> Any:
     return _device_array, (np.asarray(array), array.weak_type)
 
@@ -108,11 +118,7 @@ class Packed:
             spread_array.__name__: spread,
         }
 
-        class Unpickler(pickle.Unpickler):
-            def find_class(self, module: str, name: str) -> Any:
-                return meanings[name] if module == __name__ and name in meanings else super().find_class(module, name)
-
-        return Unpickler(io.BytesIO(parts[self._pickles[key]])).load()
+        return _Unpickler(parts[self._pickles[key]], meanings).load()
 
 
 Shard = tuple[str, tuple[int, ...], tuple[slice, ...], Any]
