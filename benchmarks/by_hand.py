@@ -27,7 +27,7 @@ class Host:
 def start_node(index, *options):
     folder = os.environ["RAY_TMPDIR"]
     command = [Path(sys.executable).with_name("ray"), "start", "--disable-usage-stats", *options]
-    command += [f"--resources={{\"host-{index}\": 1}}", "--object-store-memory=1000000000"]
+    command += [f'--resources={{"host-{index}": 1}}', "--object-store-memory=1000000000"]
     command += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
     command += [f"--raylet-socket-name={folder}/raylet{index}", f"--plasma-store-socket-name={folder}/store{index}"]
     return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)

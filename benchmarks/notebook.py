@@ -47,7 +47,9 @@ def compare(work, target, peer, ours, rounds=5):
     samples = [{name: measure() for name, measure in sides.items()} for _ in range(rounds)]
     median = {name: statistics.median(sample[name] for sample in samples) for name in sides}
     for name in ours:
-        figures = f"{median['peer'] * 1e3:,.2f} ms | {median[name] * 1e3:,.2f} ms | {median['peer'] / median[name]:.2f}x"
+        figures = (
+            f"{median['peer'] * 1e3:,.2f} ms | {median[name] * 1e3:,.2f} ms | {median['peer'] / median[name]:.2f}x"
+        )
         print(f"| {work} | {name} | {figures} | {target} |", flush=True)
 
 
@@ -67,9 +69,14 @@ def our_notebook(hosts, spec="", folder=None):
 @contextlib.contextmanager
 def peer_notebook(engines, folder=None):
     try:
-        with tempfile.TemporaryDirectory() as scratch, Notebook(folder or scratch, PEER_PYTHON, **{MARKER: "peer"}) as notebook:
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            Notebook(folder or scratch, PEER_PYTHON, **{MARKER: "peer"}) as notebook,
+        ):
             notebook.run(f"{TIMER}\nimport ipyparallel, numpy as np")
-            notebook.run(f"client = ipyparallel.Cluster(n={engines}).start_and_connect_sync()\nview = client[:]\nview.activate()")
+            notebook.run(
+                f"client = ipyparallel.Cluster(n={engines}).start_and_connect_sync()\nview = client[:]\nview.activate()"
+            )
             yield notebook
     finally:
         processes.end("peer")
@@ -109,14 +116,20 @@ def transfers():
                 f"Push {mib} MiB, {hosts} host(s)",
                 "3x",
                 lambda: timed(peer, "view.push({'x': x}, block=True)"),
-                {"magic": lambda: timed(ours, "line('acc_push', 'x')"), "Python": lambda: timed(ours, "cluster.push(x=x)")},
+                {
+                    "magic": lambda: timed(ours, "line('acc_push', 'x')"),
+                    "Python": lambda: timed(ours, "cluster.push(x=x)"),
+                },
             )
             pushed = peak_mib(ours.manager.provisioner.pid)
             compare(
                 f"Pull {mib} MiB, {hosts} host(s)",
                 "2x",
                 lambda: timed(peer, "(client[0].pull('x', block=True), client.results.clear())"),
-                {"magic": lambda: timed(ours, "line('acc_pull', 'x')"), "Python": lambda: timed(ours, "cluster.pull('x')")},
+                {
+                    "magic": lambda: timed(ours, "line('acc_pull', 'x')"),
+                    "Python": lambda: timed(ours, "cluster.pull('x')"),
+                },
             )
             print(
                 f"Growth of peak memory: hub {peak_mib(hub.pid) - before[0]:.0f} MiB, notebook {pushed - before[1]:.0f} MiB "
@@ -158,11 +171,19 @@ def sync():
 def launch_by_hand():
     with tempfile.TemporaryDirectory(dir="/tmp") as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        variables = {MARKER: "peer", "HOME": home, "RAY_TMPDIR": home, "SPT_NOENV": "1", "GRPC_ENABLE_FORK_SUPPORT": "0"}
+        variables = {
+            MARKER: "peer",
+            "HOME": home,
+            "RAY_TMPDIR": home,
+            "SPT_NOENV": "1",
+            "GRPC_ENABLE_FORK_SUPPORT": "0",
+        }
         variables |= {"RAY_AUTH_MODE": "disabled", "RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "off"}
         try:
             script = Path(__file__).with_name("by_hand.py")
-            return float(subprocess.check_output([PEER_PYTHON, script], env=os.environ | variables, timeout=180).split()[-1])
+            return float(
+                subprocess.check_output([PEER_PYTHON, script], env=os.environ | variables, timeout=180).split()[-1]
+            )
         finally:
             processes.end("peer")
 
@@ -188,7 +209,9 @@ def launches():
         return seconds
 
     ours = {
-        "magic": lambda: in_a_notebook(f"(magic('acc_launch', 'bench', {spec!r}), magic('acc_run', '', {first_sum!r}))"),
+        "magic": lambda: in_a_notebook(
+            f"(magic('acc_launch', 'bench', {spec!r}), magic('acc_run', '', {first_sum!r}))"
+        ),
         "Python": lambda: in_a_notebook(f"acc_jupyter.launch({spec!r}, name='bench').run({first_sum!r})"),
         "command line": on_the_command_line,
     }
@@ -215,7 +238,9 @@ def scaling():
             began = sum(hub.cpu_times()[:2])
             timed(ours, "cluster.run('pass')", 500)
             hub_us = (sum(hub.cpu_times()[:2]) - began) / 500 * 1e6
-            print(f"Empty cell, {hosts} hosts: {seconds * 1e3:.2f} ms; the hub uses {hub_us:.0f} µs and {hub.memory_info().rss / MIB:.0f} MiB")
+            print(
+                f"Empty cell, {hosts} hosts: {seconds * 1e3:.2f} ms; the hub uses {hub_us:.0f} µs and {hub.memory_info().rss / MIB:.0f} MiB"
+            )
 
 
 STEPS = """
@@ -247,7 +272,9 @@ ROWS = {row.__name__: row for row in (cells, transfers, sync, launches, loading,
 
 if __name__ == "__main__":
     if any(stats.isup for name, stats in psutil.net_if_stats().items() if not name.startswith("lo")):
-        sys.exit("The peers call out, so run this in a network namespace with only loopback: scripts/benchmark, as root.")
+        sys.exit(
+            "The peers call out, so run this in a network namespace with only loopback: scripts/benchmark, as root."
+        )
     with tempfile.TemporaryDirectory() as home:
         os.environ.update(ACC_HOME=home, IPYTHONDIR=f"{home}/ipython", KUBECONFIG=f"{home}/none")
         print("| Work | Through | Peer | Ours | Ratio | Target |\n|---|---|---|---|---|---|")

@@ -1,20 +1,13 @@
-"""Cells, and the values that go to them and come back."""
+"""The values that go to the hosts and come back."""
 
-import contextvars
 import functools
 import keyword
-import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from acc_jupyter.display import screen
-from acc_jupyter.display.transcript import Transcript
 from acc_jupyter.errors import AccError, LinkError, SpecError
-from acc_jupyter.link.connection import Call
 from acc_jupyter.protocol import messages as m
 from acc_jupyter.session import Cargo, Session
-
-LONGEST_CELL = 16 << 20
 
 
 def check_names(names: Sequence[str]) -> None:
@@ -69,51 +62,3 @@ def pull(session: Session, collect: m.Collect, outcome: m.Finished | None = None
         return unpack(session, outcome, collect)
     except LinkError:
         return unpack(session, session.perform([collect]), collect)
-
-
-class Result:
-    """What a cell printed, by host, and the values that were asked for."""
-
-    def __init__(self, transcript: Transcript, values: dict[str, Any], whole: Callable[[], Transcript]) -> None:
-        self.hosts, self.values = transcript.hosts, values
-        self._text = None if transcript.cut else dict(transcript.text)
-        self._whole = whole
-
-    def _printed(self, name: str) -> list[str]:
-        if self._text is None:  # what was too much to show is fetched from the log
-            self._text = self._whole().text
-        return ["".join(self._text.get((host, name), ())) for host in self.hosts]
-
-    @property
-    def stdout(self) -> list[str]:
-        return self._printed("stdout")
-
-    @property
-    def stderr(self) -> list[str]:
-        return self._printed("stderr")
-
-    def __repr__(self) -> str:
-        return f"<result from {len(self.hosts)} host{'s' * (len(self.hosts) > 1)}: .stdout, .stderr, .values>"
-
-
-def in_background(run: Callable[[Callable[[Call], None]], object]) -> None:
-    """Returns once the cell has its place in the queue. Its output goes on appearing under the cell that began it."""
-    queued = threading.Event()
-    early: list[Exception] = []
-
-    def carry_on() -> None:
-        try:
-            run(lambda call: queued.set())
-        except Exception as error:
-            if not queued.is_set():
-                early.append(error)
-            else:
-                lines = error._render_traceback_() if isinstance(error, AccError) else [repr(error)]
-                screen.notice("\n".join(["The background cell failed.", *lines]))
-        finally:
-            queued.set()
-
-    threading.Thread(target=contextvars.copy_context().run, args=(carry_on,), daemon=True).start()
-    queued.wait()
-    if early:
-        raise early[0]

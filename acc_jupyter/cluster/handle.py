@@ -1,0 +1,210 @@
+"""The connection to one cluster, and what is known of its state."""
+
+import contextvars
+import functools
+import threading
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from acc_jupyter import lifecycle, planner
+from acc_jupyter.display import screen, views
+from acc_jupyter.display.table import Table, View
+from acc_jupyter.display.transcript import Transcript
+from acc_jupyter.errors import AccError, LinkError, NoCluster
+from acc_jupyter.link.connection import REACH_S, Link
+from acc_jupyter.link.forwarding import Forward
+from acc_jupyter.link.ray_client import RAY
+from acc_jupyter.protocol import messages as m
+from acc_jupyter.records import Record
+from acc_jupyter.session import Session
+from acc_jupyter.units import format_hosts, parse_hosts
+
+Hosts = str | int | Iterable[int] | None
+
+
+class Handle(View):
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        self.just_created = False
+        """Whether the latest `launch` made it, rather than found it."""
+        self._owned_by_with: list[bool] = []
+        self.released = False
+        self._launching: tuple[threading.Thread, list[Exception]] | None = None
+        self.job: views.Job | None = None
+        """The job that the spec's `run` began."""
+        self._session: Session | None = None
+        self._forwards: dict[tuple[int, int], Forward] = {}
+        self._ray_note = ""
+        self._summary = self._summarise("pending", "", None)
+
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    @property
+    def ray(self) -> Any:
+        """Ray Client's context, while this is the current cluster."""
+        return RAY.context(self._session.link) if self._session else None
+
+    def _link(self, follow: tuple[str, int] | None = None) -> Link:
+        record = self.record
+        connect = functools.partial(planner.provider(record.kind).connect, record)
+        return Link(connect, record.key.encode(), self._ended, follow)
+
+    def _ended(self) -> AccError | None:
+        found = lifecycle.condition(self.record)
+        if found.state == "failed" and self._summary.state == "running":  # with no head, what is left only costs money
+            lifecycle.release(self.record, found.detail)
+        if error := lifecycle.ended(self.record, found):
+            self._let_go()
+        return error
+
+    @property
+    def connected(self) -> bool:
+        return bool(self._session and not self._session.link.closed and not self._session.link.down_for)
+
+    @property
+    def session(self) -> Session:
+        if self._launching and (thread := self._launching[0]) is not threading.current_thread():
+            thread.join()
+            failures, self._launching = self._launching[1], None
+            if failures:
+                raise failures[0]
+        return self.connect()
+
+    def launch_in_background(self, finish: Callable[[], None]) -> None:
+        """The first call that needs the cluster waits for this, and raises what it did."""
+        failures: list[Exception] = []
+
+        def carry_on() -> None:
+            try:
+                finish()
+            except Exception as error:
+                failures.append(error)
+                if not self.released:
+                    screen.notice(f"The launch of {self.name} failed. {error}")
+
+        self._launching = (
+            threading.Thread(target=contextvars.copy_context().run, args=(carry_on,), daemon=True),
+            failures,
+        )
+        self._launching[0].start()
+
+    def connect(self) -> Session:
+        if self.released:
+            raise NoCluster(f"{self.name} was released.", "run the launch cell again.")
+        if self._session is None or self._session.link.closed:
+            if error := lifecycle.ended(self.record, lifecycle.condition(self.record)) if self._session else None:
+                raise error
+            self._session = Session(self._link(), self.record.site.hosts)
+            self._session.link.on_reconnect = self._reconnected
+            if self.record.workdir and (workdir := Path(self.record.workdir)).is_dir():
+                self._session.keep_in_step(workdir)
+        return self._session
+
+    def listen_for_news(self) -> None:
+        self.connect().link.on_news = lambda notice: screen.notice(f"{self.name}: {notice.text}")
+
+    def _reconnected(self, seconds_away: float) -> None:
+        for forward in self._forwards.values():
+            forward.drop_connections()
+        if RAY.after_outage(self.connect().link, seconds_away):
+            self.attach_ray()
+            screen.notice(
+                f"{self.name}: Ray Client has reconnected after {seconds_away:.0f} s. Its object references and actors "
+                "have expired, but for detached actors. The variables of remote cells are as they were."
+            )
+
+    def attach_ray(self) -> None:
+        """A failure is told on the card, and blocks nothing else."""
+        try:
+            if not (ray := self.describe().ray):
+                raise AccError("Ray is not running on the cluster. Cells work without it.", "launch again to have it.")
+            RAY.connect(self.connect().link, self.record.key.encode(), ray.client_port)
+            self._ray_note = ""
+        except AccError as error:
+            self._ray_note = f"not attached. {error.cause} Next: {error.next_step}"
+            screen.notice(f"Ray Client is {self._ray_note}")
+
+    def _let_go(self) -> None:
+        if self._session:
+            RAY.disconnect(self._session.link)
+        while self._forwards:
+            self._forwards.popitem()[1].close()
+
+    def disconnect(self, reason: str = "was disconnected") -> None:
+        """Close this process's connections. The cluster runs on, and the next call connects again."""
+        self._let_go()
+        if self._session:
+            self._session.link.close(NoCluster(f"{self.name} {reason}.", "run the launch cell again."))
+
+    def describe(self, timeout: float = REACH_S) -> m.Description:
+        return msgspec.convert(self.connect().link.ask(m.Describe(), timeout=timeout), m.Description)
+
+    def _summarise(self, condition: str, detail: str, hub: m.Description | None) -> views.Summary:
+        record, site = self.record, self.record.site
+        used_s = hub.used_s if hub else None
+        if hub and not hub.launched:
+            condition = "starting"
+        if hub and (ailing := [host for host in hub.hosts if host.state in ("unreachable", "dead")]) and hub.launched:
+            detail = detail or f"host {format_hosts(host.number for host in ailing)}: kernel {ailing[0].state}"
+        return views.Summary(
+            name=record.name,
+            infra=record.infra,
+            accelerator=site.shape.label + (f" x {site.num_nodes}" if site.num_nodes > 1 else ""),
+            state=condition,
+            simulated=site.simulate,
+            hosts=site.hosts,
+            devices=site.shape.devices * site.num_nodes,
+            detail=detail or (f"out of step: {hub.out_of_step}" if hub and hub.out_of_step else ""),
+            price=record.price,
+            cost=None if record.price is None or used_s is None else record.price * used_s / 3600,
+            idle_s=hub.limits.idle_s if hub else None,
+            idle_left_s=hub.idle_left_s if hub else None,
+            time_left_s=hub.time_left_s if hub else None,
+            keeps_disk=bool(hub and hub.limits.keep_disk),
+            busy=bool(hub and hub.busy),
+            ray="attached" if self.ray else self._ray_note,
+            can_stop=bool(hub and planner.provider(record.kind).can_stop(record)),
+        )
+
+    def status(self) -> views.Summary:
+        """Asks the provider and the cluster itself. It does not count as activity."""
+        try:
+            found = lifecycle.condition(self.record)
+        except AccError as error:
+            self._summary = self._summarise("unknown", error.cause, None)
+            return self._summary
+        condition, detail, hub = "ended" if found.state == "gone" else str(found.state), found.detail, None
+        if found.state == "running":
+            try:
+                hub = self.describe(timeout=5)
+            except AccError as error:
+                condition, detail = "unreachable", error.cause
+        self._summary = self._summarise(condition, detail, hub)
+        return self._summary
+
+    def refresh(self) -> None:
+        self._summary = self._summarise("running", "", self.describe())
+
+    def table(self) -> Table:
+        return self._summary.table()
+
+    def _hosts(self, hosts: Hosts) -> list[int] | None:
+        if hosts is None:
+            return None
+        text = str(hosts) if isinstance(hosts, str | int) else ",".join(map(str, hosts))
+        return parse_hosts(text, self.record.site.hosts)
+
+    def _replay(
+        self, request: tuple[str, int], *, quiet: bool, hosts: list[int] | None = None
+    ) -> tuple[Transcript, m.Finished]:
+        link, transcript = self._link(follow=request), self.session.transcript(quiet=quiet)
+        transcript.replay(hosts)
+        try:
+            return transcript, self.session.follow(link.followed, transcript, link=link)
+        finally:
+            link.close(LinkError("The log was closed.", "ask for it again."))

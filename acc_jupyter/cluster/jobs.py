@@ -1,0 +1,62 @@
+"""A cluster's jobs and logs."""
+
+import time
+from collections.abc import Mapping
+
+from acc_jupyter.cluster.handle import Handle, Hosts
+from acc_jupyter.display import screen, views
+from acc_jupyter.errors import AccError, SpecError
+from acc_jupyter.link.connection import Call
+from acc_jupyter.protocol import messages as m
+
+
+class Jobs(Handle):
+    def submit(
+        self, script: str, *, free: bool = False, envs: Mapping[str, str] | None = None, down: bool = False
+    ) -> views.Job:
+        """Queue a shell script to run on every host, from the work folder as it is now."""
+        if not script.strip():
+            raise SpecError("The job is empty.", "give the shell commands to run.")
+        job = m.Job(script.replace("\r\n", "\n"), dict(envs or {}), free, down)
+        number = self.session.perform([job], sync=True).number
+        return next(job for job in self.jobs() if job.id == number)
+
+    def jobs(self) -> views.Jobs:
+        def view(job: m.JobView) -> views.Job:
+            duration = None if job.started is None else max(0, (job.ended or time.time()) - job.started)
+            return views.Job(job.id, job.title, job.state, job.exit_code, duration)
+
+        return views.Jobs(map(view, self.describe().jobs))
+
+    def _job(self, number: int) -> m.JobView:
+        if not (found := next((job for job in self.describe().jobs if job.id == number), None)):
+            raise SpecError(f"{self.name} has no job {number}.", "%acc_jobs lists them.")
+        return found
+
+    def cancel(self, job: int) -> None:
+        """End a job and all its processes, and wait until they are gone."""
+        found = self._job(job)
+        if found.exit_code is None:
+            self.session.link.interrupt(Call(found.request))
+            self._replay((found.request, found.first_event), quiet=True)
+
+    def logs(self, job: int | None = None, *, hosts: Hosts = None) -> int:
+        """Replay all the output of a job, or of the last cell, and follow it. Returns a job's exit code.
+
+        An interrupt ends the following of a job, and leaves the job running. A cell is interrupted with it.
+        """
+        if job is not None:
+            found = self._job(job)
+            outcome = self._replay((found.request, found.first_event), quiet=False, hosts=self._hosts(hosts))[1]
+            if outcome.problem:
+                screen.notice(outcome.problem.cause)
+            return outcome.number
+        if not (last := self.describe().last_cell):
+            raise AccError(f"No cell has run on {self.name}.", "%acc_jobs lists the jobs, and %acc_logs JOB shows one.")
+        try:
+            outcome = self._replay(last, quiet=False, hosts=self._hosts(hosts))[1]
+        except KeyboardInterrupt:
+            self.session.link.interrupt(Call(last[0]))
+            raise
+        self.session.raise_for(outcome)
+        return 0

@@ -1,0 +1,99 @@
+"""Setting a cluster up, stopping it and giving it back."""
+
+import os
+import time
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+import msgspec
+
+from acc_jupyter import lifecycle, planner, state
+from acc_jupyter.cluster.handle import Handle
+from acc_jupyter.display import views
+from acc_jupyter.display.stages import Stages
+from acc_jupyter.errors import AccError, LaunchError, SpecError
+from acc_jupyter.protocol import messages as m
+from acc_jupyter.providers.boot import BOOT_SECONDS
+from acc_jupyter.units import format_hosts, parse_duration
+
+
+class Lifetime(Handle):
+    def configure(
+        self, configure: m.Configure, secrets: dict[str, str], stages: Stages, deadline: float | None = None
+    ) -> None:
+        """Bring booted hosts to what a spec asks for. It is quick where they already are."""
+        session, deadline = self.connect(), deadline or time.monotonic() + BOOT_SECONDS
+        while not session.link.wait_until_up(0.25):
+            stages.draw()
+            if time.monotonic() > deadline:
+                raise LaunchError(
+                    f"{self.name} did not come up. {session.link.unreachable().cause}", "allow longer with --timeout."
+                )
+        while late := [host.rank for host in self.describe().hosts if host.state == "unreachable"]:
+            stages.begin("Booting", f"waiting for rank {format_hosts(late)}")
+            stages.pause(0.05)
+            if time.monotonic() > deadline or (found := lifecycle.condition(self.record)).state in ("failed", "gone"):
+                cause = "They did not reach the head in time." if time.monotonic() > deadline else found.detail
+                raise LaunchError(
+                    f"Rank {format_hosts(late)} of {self.name} did not join. {cause}", "%acc_down, and launch again."
+                )
+        self.keep_secrets(secrets, only=True)
+        session.keep_in_step(Path(self.record.workdir) if self.record.workdir else None)
+        session.perform([configure], session.transcript(stages=stages), sync=True)
+
+    def keep_secrets(self, values: dict[str, str], *, only: bool = False) -> None:
+        """They go to the supervisors' memory, and never through the journal."""
+        self.connect().link.ask(m.Secrets(values, only))
+
+    def extend(self, duration: str) -> views.Summary:
+        """Move `autostop` and `time_limit` later. A `budget` stays as it is."""
+        hub = msgspec.convert(self.session.link.ask(m.Extend(parse_duration(duration))), m.Description)
+        self._summary = self._summarise("running", "", hub)
+        return self._summary
+
+    def stop(self) -> None:
+        """Stop the hosts and keep their disks. Variables are lost."""
+        provider = planner.provider(self.record.kind)
+        if not provider.can_stop(self.record):
+            raise AccError(
+                f"{self.name} on {self.record.infra} cannot be stopped with its disk kept.", "%acc_down releases it."
+            )
+        provider.stop(self.record)
+        self.disconnect("is stopped")
+        self._summary = self._summarise("stopped", "", None)
+
+    def start(self) -> None:
+        """Start a stopped cluster, with the settings that it had. Secrets are read from this process's environment."""
+        with Stages(f"Starting {self.name}") as stages:
+            found = lifecycle.condition(self.record)
+            if found.state == "stopped":
+                stages.begin("Starting the hosts")
+                planner.provider(self.record.kind).start(self.record)
+                self._session = None
+            elif error := lifecycle.ended(self.record, found):
+                raise error
+            lifecycle.wait_until_running(self.record, stages, None)
+            self.connect().link.wait_until_up(BOOT_SECONDS)
+            if (hub := self.describe()).workload and (found.state == "stopped" or not hub.launched):
+                if missing := [name for name in hub.workload.secret_names if name not in os.environ]:
+                    raise SpecError(f"The secret {', '.join(missing)} is not set here.", "set it, and start again.")
+                secrets = {name: os.environ[name] for name in hub.workload.secret_names}
+                self.configure(m.Configure(hub.workload, hub.limits), secrets, stages)
+        self.refresh()
+
+    def down(self) -> None:
+        """Give the hardware back. Safe to repeat."""
+        self.disconnect("was released")
+        lifecycle.release(self.record)
+        state.forget_ending(self.name)
+        self.released = True
+        self._summary = self._summarise("released", "", None)
+
+    def __enter__(self) -> Self:
+        self._owned_by_with.append(self.just_created)
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        if self._owned_by_with.pop():
+            self.down()
