@@ -1,6 +1,7 @@
 """Turns the output of several hosts into one: what is the same shows once, and everything says whose it is."""
 
 import collections
+import re
 import time
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -14,6 +15,7 @@ from acc_jupyter.units import format_bytes, format_hosts
 PATIENCE_S = 2.0
 """How long a line waits for the other hosts to print it too."""
 _SOLO_PATIENCE_S = 0.2
+_PROGRESS = re.compile(r"\d%|\d/\d|it/s|s/it")
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
@@ -79,7 +81,7 @@ class Merger:
         self._solo = False
         self._bar: tuple[int, str] | None = None
         """Whose progress bar is shown. The others' are in the log."""
-        self._bar_open = False
+        self._open_bar = ""
         self._shown_ids: set[str | None] = set()
 
     def feed(self, host: int, body: Any) -> None:
@@ -111,11 +113,16 @@ class Merger:
             if "\r" not in (line if end else line[:-1]):  # a last one may be half of a CRLF
                 kept.append(line + end)
                 continue
-            state = line.rstrip("\r").rpartition("\r")[2]
+            before, _, state = line.rstrip("\r").rpartition("\r")
+            # A line written over a bar that was wiped for it, or one that only begins with a return, is no bar.
+            if end and (before.rpartition("\r")[2].isspace() or not _PROGRESS.search(state)):
+                kept.append(state + end)
+                continue
             self._bar = self._bar or source
             if self._bar == source:
-                self._screen.text(source[1], f"\r{label([source[0]])} {state}{end}")
-                self._bar_open = not end
+                drawn = f"{label([source[0]])} {state}"
+                self._screen.text(source[1], f"\r{drawn.ljust(len(self._open_bar))}{end}")
+                self._open_bar = "" if end else drawn
             if not end:
                 kept.append(f"\r{state}" + "\r" * line.endswith("\r"))
         return "".join(kept)
@@ -126,9 +133,9 @@ class Merger:
                 self._feed_text(host, m.Text(name, "\n"))
 
     def _show(self, items: list[Any], hosts: list[int]) -> None:
-        if self._bar_open and self._bar:
-            self._screen.text(self._bar[1], "\n")
-            self._bar_open = False
+        if self._open_bar and self._bar:  # it is drawn again below, at its next step
+            self._screen.text(self._bar[1], f"\r{' ' * len(self._open_bar)}\r")
+            self._open_bar = ""
         prefix = f"{label(hosts)} "
         if all(type(item) is str for item in items):
             self._screen.text("stdout", prefix + f"\n{prefix}".join(items) + "\n")

@@ -124,9 +124,7 @@ class Workdir:
                 self._walk(path, name, listing.rules, (*above, folder), found)
 
     def _too_much(self, what: str) -> AccError:
-        return AccError(
-            f"`workdir` {self.root} holds {what}.", "list large folders in .skyignore, or name a smaller one."
-        )
+        return AccError(f"`workdir` {self.root} holds {what}.", "list large folders in .skyignore.")
 
     @tenacity.retry(  # an editor's temporary file may go between the listing and the look
         retry=tenacity.retry_if_exception_type(FileNotFoundError),

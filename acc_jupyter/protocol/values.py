@@ -113,7 +113,7 @@ class Packed:
 
     def load(self, key: str, spread: Callable[[str], Any] = spread_array) -> Any:
         parts = self._parts
-        meanings = {
+        meanings: dict[str, Callable[..., Any]] = {
             _buffer.__name__: lambda index, dtype, shape: parts[index].view(dtype).reshape(shape),
             spread_array.__name__: spread,
         }
