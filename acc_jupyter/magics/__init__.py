@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from acc_jupyter.magics import completion
 from acc_jupyter.magics.cells import CellMagics
 from acc_jupyter.magics.hardware import HardwareMagics
 from acc_jupyter.magics.jobs import JobMagics
@@ -12,3 +13,4 @@ def register(shell: Any) -> None:
     cells = CellMagics(shell)
     shell.register_magics(HardwareMagics, JobMagics, cells)
     RemoteNames(shell, cells.auto).install()
+    completion.install(shell)

@@ -1,6 +1,7 @@
 """Magics that find, reserve and give back hardware."""
 
 from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,14 @@ from acc_jupyter.errors import SpecError
 from acc_jupyter.magics.arguments import CLUSTER, api, argument, cluster, switch, takes
 
 NAME = argument("name", nargs="?", help="The cluster. By default the current one.")
+WATCH = switch("--watch", "Keep it current, until this is run again without --watch.")
+
+
+def _view(args: Namespace, magic: str, look: Callable[[], Any]) -> Any:
+    from acc_jupyter.display import live
+
+    subject = (magic, *(value for key, value in vars(args).items() if key != "watch"))
+    return live.show(subject, look, watch=args.watch)
 
 
 @magics_class
@@ -25,10 +34,11 @@ class HardwareMagics(Magics):  # type: ignore[misc]
         argument("filter", nargs="?", default="", help="Part of a name, or tpu, gpu or neuron."),
         argument("--infra", help="Look here alone, such as k8s/my-context or sim."),
         switch("--nodes", "By node rather than by accelerator."),
+        WATCH,
     )
     def acc_avail(self, args: Namespace) -> Any:
         """What is free, and where. TPU slices are counted whole."""
-        return api().availability(args.filter, infra=args.infra, nodes=args.nodes)
+        return _view(args, "avail", lambda: api().availability(args.filter, infra=args.infra, nodes=args.nodes))
 
     @line_cell_magic
     @takes(
@@ -38,8 +48,10 @@ class HardwareMagics(Magics):  # type: ignore[misc]
         argument("--accelerators", "--gpus", help="Such as tpu-v6e-16 or H100:8."),
         argument("--infra", help="sim, local, k8s[/context], gcp[/region[/zone]], aws[/region[/zone]] or ssh/HOST."),
         argument("--num-nodes", help="Machines, or whole TPU slices."),
-        argument("--use-spot", action="store_true", default=None),
-        argument("--env", action="append", default=[], metavar="K=V"),
+        argument("--use-spot", action="store_true", default=None, help="Cheaper, and may be taken back."),
+        argument(
+            "--env", action="append", default=[], metavar="K=V", help="Add to envs. K alone takes its value here."
+        ),
         switch("--dry-run", "Show the options, with prices, and create nothing."),
         switch("--no-wait", "Return once the hardware is asked for."),
         switch("--retry-until-up", "Keep trying while nothing is available."),
@@ -57,6 +69,13 @@ class HardwareMagics(Magics):  # type: ignore[misc]
         secrets: [HF_TOKEN]        # from this notebook's environment
         autostop: 30m              # idle time; 60m by default
 
+        Hardware   accelerators, topology, num_nodes, infra, any_of, ordered, cpus, memory,
+                   disk_size, instance_type, image_id, use_spot, reservation, existing, simulate
+        Set-up     workdir, file_mounts, volumes, pip, setup, envs, secrets, python, framework, run
+        Limits     autostop, time_limit, budget, recover
+        Providers  kubernetes, gcp, aws
+
+        Tab completes keys, accelerators and flags. %acc_avail shows what is free.
         The format is SkyPilot's. Running it again applies changes, and loses no variable.
         """
         from acc_jupyter import spec
@@ -73,16 +92,24 @@ class HardwareMagics(Magics):  # type: ignore[misc]
         return api().launch(loaded, wait=not args.no_wait, retry_until_up=args.retry_until_up, timeout=args.timeout)
 
     @line_magic
-    @takes(CLUSTER)
+    @takes(CLUSTER, WATCH)
     def acc_devices(self, args: Namespace) -> Any:
-        """The devices by host, with their memory."""
-        return cluster(args).devices()
+        """The devices by host, with their memory and the slice's topology."""
+        return _view(args, "devices", cluster(args).devices)
 
     @line_magic
-    @takes(NAME, CLUSTER)
+    @takes(NAME, CLUSTER, WATCH)
     def acc_status(self, args: Namespace) -> Any:
         """All your clusters, with their state, time left and cost so far."""
-        return cluster(args).status() if args.name or args.cluster else api().clusters()
+        return _view(args, "status", cluster(args).status if args.name or args.cluster else api().clusters)
+
+    @line_magic
+    @takes()
+    def acc_panel(self, args: Namespace) -> Any:
+        """A form that launches what is available, beside your clusters with attach, extend, stop and release."""
+        from acc_jupyter.widgets.panel import panel
+
+        return panel()
 
     @line_magic
     @takes(NAME, CLUSTER)
