@@ -23,8 +23,10 @@ from acc_jupyter.remote.host import Host
 
 _KERNEL_NEEDS = ("ipykernel", "comm", "cloudpickle", "msgspec", "numpy", "packaging", "ipywidgets")
 _PLATFORMS = {"tpu": "tpu,cpu", "gpu": "cuda,cpu", "neuron": "neuron,cpu", "cpu": "cpu"}
-_NEURON_PLUGIN = ("--extra-index-url https://pip.repos.neuron.amazonaws.com", "jax-neuronx>=0.7")
-_NEURON_JAX = "jax>=0.9,<=0.10.0"
+_NEURON_INDEX = "--extra-index-url https://pip.repos.neuron.amazonaws.com"
+# The extra brings the PJRT plugin, the compiler, and the JAX that they were tested with.
+_NEURON_TESTED = ("jax-neuronx[stable]>=0.7",)
+_NEURON_FOR_ANY_JAX = ("jax", "jax-neuronx>=0.7", "libneuronxla", "neuronx-cc==2.*")
 _NEURON_PORT = 41000
 
 
@@ -96,7 +98,7 @@ class Environment:
         chosen = any(re.match(r"\s*jax(lib)?(\[.*\])?\s*[=<>~!@]", line, re.IGNORECASE) for line in self.user_lines())
         keep = chosen or (self.workload.python and self._installed("jax"))
         if kind == "neuron":
-            return [*_NEURON_PLUGIN, "jax" if keep else _NEURON_JAX]
+            return [_NEURON_INDEX, *(_NEURON_FOR_ANY_JAX if keep else _NEURON_TESTED)]
         extra = "[tpu]" if kind == "tpu" else ""
         if kind == "gpu":
             plugin = next((cuda for cuda in ("cuda13", "cuda12") if self._installed(f"jax-{cuda}-plugin")), None)
