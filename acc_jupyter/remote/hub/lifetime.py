@@ -23,10 +23,15 @@ class Lifetime:
         self._ticked = self._saved = self._active = time.monotonic()
         self._warned: set[str] = set()
         self._ending = False
+        self._spared_until = 0.0
         self._set_lease()
 
     def touch(self) -> None:
         self._active = max(self._active, time.monotonic())
+
+    def spare(self, seconds: float) -> None:
+        """Lets the client of a restarted cluster arrive with new limits, before the spent ones end it again."""
+        self._spared_until = time.monotonic() + seconds
 
     def extend(self, seconds: float) -> None:
         self._active += seconds
@@ -71,6 +76,8 @@ class Lifetime:
         if self._ending:
             return None
         self._set_lease()
+        if (now < self._spared_until and not state.launched) or not any(each.peer for each in self._fleet.members):
+            return None
         for limit, left in self._caps().items():
             if left <= 0:
                 return self.end(f"Its `{limit}` ran out after {format_duration(state.used_s)}.", state.limits.keep_disk)

@@ -57,6 +57,7 @@ class Hub:
         error = KernelDied("The hosts were restarted.", "run it again.")
         self._requests.abandon(error)
         self._jobs.abandon(error)
+        self._lifetime.spare(_SETTLING_S)
         state = self._journal.state
         state.lives, state.ray_port, state.launched = {}, 0, False
 
