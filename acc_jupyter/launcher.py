@@ -68,6 +68,8 @@ def _hardware(spec: Spec, resources: Resources) -> dict[str, str]:
 
 def _differences(record: Record, spec: Spec, resources: Resources) -> list[str]:
     site, wanted = record.site, resources.shape
+    if wanted.kind == "cpu" and (spec.existing or resources.instance_type or resources.reservation):
+        wanted = site.shape  # what is named brings its own accelerators
     infra = str(resources.infra or record.infra)
     # Eight chips come as one host or two, and a provider may choose where the spec has not.
     split_matters = wanted.label == site.shape.label and (resources.multi_host is not None or wanted.hosts > 1)
@@ -91,6 +93,7 @@ class Launch:
     def __init__(self, spec: Spec, name: str, stages: Stages, timeout: float | None, retry_until_up: bool) -> None:
         self._spec, self._name, self.stages, self._retry = spec, name, stages, retry_until_up
         self._deadline = None if timeout is None else time.monotonic() + timeout
+        self._booted = False
         self.created: Record | None = None
         """What this launch made, and so must release if it fails."""
         if unsupported := spec.stated() & {"file_mounts", "recover"}:
@@ -211,6 +214,7 @@ class Launch:
                         record = self._create(offer)
                     if wait:
                         lifecycle.wait_until_running(record, self.stages, self._deadline)
+                        self._booted = True
                 except Unavailable as error:
                     self.undo(error)
                     attempts.append((offer, error.cause))
@@ -249,7 +253,7 @@ class Launch:
         if record.workdir != workdir:
             record.workdir = workdir
             state.update(record)
-        if not cluster.connected:
+        if not (cluster.connected or self._booted):
             lifecycle.wait_until_running(record, self.stages, self._deadline)
         framework = spec.framework
         if record.site.shape.name == "Inferentia" and not record.site.simulate and framework == "jax":
@@ -278,6 +282,8 @@ class Launch:
             with contextlib.suppress(AccError):
                 ended = planner.provider(record.kind).inspect(record).error or ended  # type: ignore[assignment]
             raise ended from None
+        if (provider := planner.provider(record.kind)).can_stop(record):
+            provider.keep_disk(record, limits.keep_disk)
         if ray:
             self.stages.begin("Attaching Ray Client")
             cluster.attach_ray()

@@ -146,8 +146,11 @@ class Provider(ABC):
         """Remove all that carries this cluster's id, and nothing else. Safe to repeat."""
 
     def can_stop(self, record: Record) -> bool:
-        """Whether the hosts can be stopped with their disks kept. `stop` and `start` are called only if so."""
+        """Whether the hosts can be stopped with their disks kept. The methods below are called only if so."""
         return False
+
+    def keep_disk(self, record: Record, keep: bool) -> None:  # noqa: B027
+        """From now on, hosts that end themselves, even after a crash, are to stop rather than be released; or not."""
 
     def stop(self, record: Record) -> None:
         raise NotImplementedError

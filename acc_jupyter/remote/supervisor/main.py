@@ -66,6 +66,8 @@ class Supervisor:
             case m.End(reason, keep_disk):
                 if keep_disk:
                     self._replace("keep-disk", "")
+                else:
+                    (self._host.folder / "keep-disk").unlink(missing_ok=True)
                 self._replace("ended", f"{reason}\n")
 
     def _replace(self, name: str, text: str) -> None:
@@ -311,7 +313,6 @@ def main(folder: str) -> None:
     host = Host(folder)
     host.folder.chmod(0o700)
     host.work.mkdir(exist_ok=True)
-    (host.folder / "keep-disk").unlink(missing_ok=True)
     (host.folder / "ray-token").write_text(ray_token(host.key))
     identity = [f"{name}={os.environ[name]}" for name in (MARKER, "ACC_RANK", "ACC_HEAD")]
     (host.folder / "sweep.sh").write_text(f"exec {shlex.join(['env', *identity, *host.command('sweep')])}\n")
