@@ -12,6 +12,9 @@ _BUILT_IN = {
     "k8s": "acc_jupyter.providers.kubernetes.provider:Kubernetes",
     "local": "acc_jupyter.providers.local:Local",
     "sim": "acc_jupyter.providers.sim:Sim",
+    "ssh": "acc_jupyter.providers.ssh.provider:Ssh",
+    "gcp": "acc_jupyter.providers.gcp.provider:Gcp",
+    "aws": "acc_jupyter.providers.aws.provider:Aws",
 }
 
 

@@ -110,7 +110,10 @@ class Kubernetes(Model):
 class Gcp(Model):
     project: str | None = None
     service_account: str | None = None
+    network: str | None = None
     subnetwork: str | None = None
+    connect: str | None = None
+    """`public`, `iap` or `internal`."""
 
 
 class Aws(Model):

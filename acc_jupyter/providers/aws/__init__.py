@@ -1,0 +1,1 @@
+"""EC2 instances with Inferentia, Trainium or NVIDIA GPUs."""

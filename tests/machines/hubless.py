@@ -1,0 +1,28 @@
+"""A launch that stops where the hub would take over, for stand-in machines that boot no runtime."""
+
+import os
+
+import pytest
+
+from acc_jupyter import api
+from acc_jupyter.cluster import Cluster
+from acc_jupyter.errors import LinkError
+
+
+def _no_hub(*_, **__):
+    raise LinkError("There is no hub.", "nothing.")
+
+
+def leave_out_the_hub(patch: pytest.MonkeyPatch) -> None:
+    for name in ("configure", "refresh", "listen_for_news"):
+        patch.setattr(Cluster, name, lambda *_: None)
+    patch.setattr(Cluster, "describe", _no_hub)
+
+
+def launch_and_die(spec: dict, environment: dict[str, str], wiretap, call: int) -> None:
+    """For a process of its own."""
+    os.environ.clear()
+    os.environ.update(environment)
+    leave_out_the_hub(pytest.MonkeyPatch())
+    wiretap.spoil(call, victim=os.getpid())
+    api.launch(spec, name="train", ray=False)
