@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 import re
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, overload
@@ -22,16 +23,18 @@ from acc_jupyter.units import parse_duration
 SpecSource = Spec | Mapping[str, Any] | Path | str | None
 
 _handles: dict[str, Cluster] = {}
+_making_handle = threading.Lock()
 _current: Cluster | None = None
 
 
 def _handle(record: Record) -> Cluster:
     """One for each cluster, so that there is one connection to it."""
-    known = _handles.get(record.name)
-    if known is None or known.record.id != record.id:
-        if known:
-            known.disconnect("has ended")
-        known = _handles[record.name] = Cluster(record)
+    with _making_handle:
+        known = _handles.get(record.name)
+        if known is None or known.record.id != record.id:
+            if known:
+                known.disconnect("has ended")
+            known = _handles[record.name] = Cluster(record)
     return known
 
 

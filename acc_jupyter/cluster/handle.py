@@ -36,6 +36,7 @@ class Handle(View):
         self.job: views.Job | None = None
         """The job that the spec's `run` began."""
         self._session: Session | None = None
+        self._connecting = threading.RLock()
         self._forwards: dict[tuple[int, int], Forward] = {}
         self._ray_note = ""
         self._summary = self._summarise("pending", "", None)
@@ -94,6 +95,10 @@ class Handle(View):
         self._launching[0].start()
 
     def connect(self) -> Session:
+        with self._connecting:  # a live view asks from its own thread, even during a launch
+            return self._connect()
+
+    def _connect(self) -> Session:
         if self.released:
             raise NoCluster(f"{self.name} was released.", "run the launch cell again.")
         if self._session is None or self._session.link.closed:

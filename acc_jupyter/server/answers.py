@@ -1,7 +1,6 @@
 """The JSON that the sidebar sees. It is made from views and never from records, which hold keys."""
 
 import dataclasses
-import threading
 import time
 from typing import Any
 
@@ -15,8 +14,6 @@ from acc_jupyter.units import format_duration
 from acc_jupyter.widgets import controls
 
 _WARNING_S = 5 * 60
-_listing = threading.Lock()
-"""Two browser tabs that ask at once would each open a connection to a new cluster."""
 
 
 def warning(cluster: Summary) -> str:
@@ -39,8 +36,7 @@ def describe(cluster: Summary) -> dict[str, Any]:
 
 
 def clusters() -> dict[str, Any]:
-    with _listing:
-        found = api.clusters()
+    found = api.clusters()
     endings = [
         {"id": f"{e.name} {e.noticed}", "text": f"{e.name} has ended. {e.reason}", "age_s": time.time() - e.noticed}
         for e in state.endings()
