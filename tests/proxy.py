@@ -37,6 +37,9 @@ class Proxy:
         (folder / "hosts").symlink_to(record_file.parent.parent / "hosts")
         return str(folder)
 
+    def connect(self):
+        return socket.create_connection(("127.0.0.1", self.port))
+
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
