@@ -1,6 +1,7 @@
 """JupyterLab in Chromium, used as a person would."""
 
 import re
+from types import SimpleNamespace
 
 import nbformat
 from playwright.sync_api import expect
@@ -125,15 +126,18 @@ def test_notifications_before_a_limit_and_after_an_ending(open_lab):
     expect(lab.status).to_have_text("No clusters")
 
 
-def test_the_sidebar_keeps_markup_as_text_and_adds_up_the_spend(open_lab):
+def test_the_sidebar_keeps_markup_as_text_and_adds_up_the_spend(open_lab, monkeypatch):
     lab = open_lab()
     prices = [{"price": 43.2, "detail": MARKUP}, {"price": 2.5}, {"price": None}, {"price": 99, "state": "stopped"}]
     rows = [answers.describe(examples.summary(name=f"{MARKUP}{n}", **each)) for n, each in enumerate(prices)]
     endings = [{"id": "a", "text": f"ended {MARKUP}", "age_s": 10}]
+    monkeypatch.setattr(api, "get", lambda _: SimpleNamespace(devices=lambda: examples.devices("tpu-v6e-4", "2x2")))
+    lab.page.route("**/memory?*", lambda route: route.fulfill(json=answers.memory("any")))
     listing = {"clusters": rows, "notes": [MARKUP], "endings": endings}
     lab.page.route("**/acc_jupyter/clusters?*", lambda route: route.fulfill(json=listing))
     expect(lab.status).to_have_text("3 clusters · $45.70/h + 1 unpriced")
-    expect(lab.card(f"{MARKUP}0")).to_contain_text(MARKUP)
+    expect(lab.card(f"{MARKUP}0").locator(".acc-note")).to_have_text(MARKUP)
+    expect(lab.card(f"{MARKUP}0")).to_contain_text("71 GiB of 128 GiB")
     expect(lab.page.get_by_role("alert").filter(has_text=f"ended {MARKUP}")).to_be_visible()
     expect(lab.page.locator("img[src=x]")).to_have_count(0)
 
