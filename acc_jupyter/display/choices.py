@@ -56,6 +56,10 @@ def requests(stock: Stock) -> dict[str, Shape]:
         counts = _NEURON_COUNTS.get(stock.accelerator, _GPU_COUNTS)
         wanted = [f"{stock.accelerator}:{count}" for count in counts if count <= (stock.total or count)]
         wanted += [stock.largest] if stock.largest else []
+    elif stock.total is None and (found := _shape(stock.accelerator)):
+        # A cloud cuts slices to order, and lists only the smallest of each generation.
+        least, usual = found[1], map(hardware.resolve, hardware.tpu.usual_names())
+        wanted += [shape.name for shape in usual if shape.family == least.family and shape.chips > least.chips]
     return dict(sorted(filter(None, map(_shape, wanted)), key=lambda pair: pair[1].chips))
 
 

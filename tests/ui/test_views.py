@@ -105,6 +105,7 @@ def test_simulated_slices_are_drawn_in_the_usual_layout_and_say_so():
         (Stock("k8s", "H100", "device", 6, 3, "H100:3"), ["H100:1", "H100:2", "H100:3", "H100:4"]),
         (Stock("aws", "Inferentia2", "device", None, None), ["Inferentia2:1", "Inferentia2:6", "Inferentia2:12"]),
         (Stock("k8s", "tpu-v5e-16", "slice", 2, 0), ["tpu-v5e-16"]),
+        (Stock("gcp", "tpu-v6e-64", "slice", None, None), ["tpu-v6e-64", "tpu-v6e-128", "tpu-v6e-256"]),
         (Stock("k8s", "Z9000", "device", 1, 1), ["gpu/Z9000:1"]),
         (Stock("k8s", "tpu-v5e-2", "slice", 1, 1), []),
     ],
