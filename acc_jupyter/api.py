@@ -41,6 +41,7 @@ def _handle(record: Record) -> Cluster:
 def _make_current(cluster: Cluster) -> None:
     global _current
     _current = cluster
+    cluster.leave_other_rays()
 
 
 def _read(spec: SpecSource, keys: Mapping[str, Any]) -> Spec:
@@ -233,6 +234,7 @@ def current() -> Cluster:
     if _current is None or _current.released:
         others = f", or %acc_attach {' or '.join(state.names()[:5])}" if state.names() else ""
         raise NoCluster("There is no current cluster.", f"launch one with %%acc_launch{others}.")
+    _current.just_created = False
     return _current
 
 
@@ -264,9 +266,16 @@ def clusters() -> views.Clusters:
 
 def down(name: str | None = None, *, all: bool = False) -> views.Released:
     """Release a cluster, or all of this owner's. Releasing what is already gone is no error."""
+    if name and all:
+        raise SpecError(f"Both {name} and --all were given.", "give one of them.")
     if not all:
         if name is None and _current is not None:
             _current.down()
+            if _current.name in state.names():
+                raise AccError(
+                    f"This notebook's {_current.name} is gone, and another has been launched under its name.",
+                    f"%acc_down {_current.name} releases that one.",
+                )
             return views.Released([_current.name])
         try:
             cluster = get(name)

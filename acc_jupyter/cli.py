@@ -292,7 +292,7 @@ def down(
     yes: Yes = False,
 ) -> None:
     """Give the hardware back."""
-    print(api.down(all=True) if every else api.down(name or cluster or _cluster(None).name))
+    print(api.down(name or cluster or (None if every else _cluster(None).name), all=every))
 
 
 def main() -> None:

@@ -277,7 +277,7 @@ class Launch:
         )
         values = {name: secret.get_secret_value() for name, secret in spec.secrets.items()}
         try:
-            cluster.configure(m.Configure(workload, limits), values, self.stages, self._deadline)
+            cluster.configure(workload, limits, values, self.stages, self._deadline)
         except NoCluster as ended:
             with contextlib.suppress(AccError):
                 ended = planner.provider(record.kind).inspect(record).error or ended  # type: ignore[assignment]

@@ -1,13 +1,16 @@
 """Carries requests out from the notebook's side: sends their bulk data, shows their output and passes interrupts on."""
 
+import concurrent.futures
 import contextlib
 import contextvars
 import functools
 import queue
-from collections.abc import Callable, Iterator, Sequence
+import socket
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 from acc_jupyter import state
 from acc_jupyter.display import screen
@@ -16,13 +19,15 @@ from acc_jupyter.display.transcript import Transcript
 from acc_jupyter.display.widgets import WidgetRelay
 from acc_jupyter.errors import AccError, LinkError, RemoteError
 from acc_jupyter.link.connection import REACH_S, Call, Link
-from acc_jupyter.link.workdir import Changes, Workdir
+from acc_jupyter.link.workdir import Workdir
 from acc_jupyter.protocol import archives, streams
 from acc_jupyter.protocol import messages as m
 from acc_jupyter.units import format_hosts
 
 _OUTAGE_S = 15 * 60
-_ATTEMPTS = 3
+_ATTEMPTS = 5
+_SHUTDOWN_NOTICE_S = 0.5
+_Content = TypeVar("_Content")
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,25 @@ def _remote_error(failures: dict[int, m.Failure], total: int, problem: m.Problem
     return RemoteError(
         "\n".join(causes[:10]), "correct the cell, or look around with %acc_debug.", summary, list(filter(None, lines))
     )
+
+
+@contextlib.contextmanager
+def _naming_unreadable_files() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.filename is None:
+            raise
+        raise AccError(f"{error.filename} cannot be read: {error.strerror}.", "mend that, and try again.") from None
+
+
+def kernel_is_shutting_down() -> bool:
+    """Jupyter interrupts a kernel just before it restarts it, and that must not stop a remote cell."""
+    if not (shell := screen.notebook_shell()):
+        return False
+    with contextlib.suppress(KeyboardInterrupt):
+        time.sleep(_SHUTDOWN_NOTICE_S)
+    return bool(shell.exit_now)
 
 
 class Interrupted(KeyboardInterrupt):
@@ -88,18 +112,15 @@ class Session:
         with contextlib.suppress(AccError):
             self.perform([message], transcript, [host])
 
-    def _send(self, wanted: m.Wanted, cargoes: Sequence[Cargo]) -> bool:
-        """Whether it went whole, as far as can be told from here."""
+    def _send(self, wanted: m.Wanted, cargoes: Sequence[Cargo]) -> None:
         cargo = next(each for each in cargoes if each.operation.parcel.stream == wanted.stream)
         join = m.Join(wanted.stream, wanted.peers, activity=True)
         try:
-            with Transfer("Sending", cargo.size) as progress:
+            with _naming_unreadable_files(), Transfer("Sending", cargo.size) as progress:
                 streams.send(self.link.dial, join, cargo.write, progress.moved)
-        except OSError as error:
-            if error.filename:
-                raise AccError(f"{error.filename} cannot be read: {error.strerror}.", "try again.") from None
-            return False
-        return True
+        except OSError:
+            # Not an interrupt: a restarted hub may ask for a stream that has arrived, and the cell then runs.
+            self.link.ask(m.CallOff(wanted.stream))
 
     def follow(
         self, call: Call, transcript: Transcript, cargoes: Sequence[Cargo] = (), link: Link | None = None
@@ -120,9 +141,8 @@ class Session:
                     )
                 warned = away > 5
             if event and isinstance(event.body, m.Wanted):
-                if not (call.outcome or call.interrupts or self._send(event.body, cargoes)):
-                    call.broken = True
-                    link.interrupt(call)
+                if cargoes and not (call.outcome or call.interrupts):
+                    self._send(event.body, cargoes)
             elif event:
                 transcript.feed(event)
             transcript.tick()
@@ -141,35 +161,42 @@ class Session:
                 return self.follow(call, transcript, cargoes)
             except KeyboardInterrupt:
                 presses += 1
-                if not call.id:
+                if not call.id or (presses == 1 and kernel_is_shutting_down()):
                     raise
-                call.broken = False
                 self.link.interrupt(call)
                 if presses > 2 or self.link.down_for:
                     raise Interrupted(
                         "The hosts have not answered yet. They are told as soon as they can be."
                     ) from None
             except Exception:
-                if cargoes:
+                if cargoes and not transcript.first_event:
                     self.link.interrupt(call)
                 raise
 
-    def _changes(self) -> tuple[Changes | None, list[m.Operation | Cargo]]:
-        if not self.workdir:
-            return None, []
-        changes = self.workdir.changes(lambda: next(iter(self.link.ask(m.Manifest(), []).values())))
-        if not (changes.entries or changes.removed):
-            self.workdir.arrived(changes)
-            return None, []
-        write = functools.partial(archives.write, changes.entries)
-        return changes, [Cargo(m.Sync(m.Parcel(), changes.removed), write, archives.size_of(changes.entries))]
-
-    def _prepare(self, steps: Sequence[m.Operation | Cargo], hosts: list[int] | None) -> tuple[Call, list[Cargo]]:
+    def _attempt(
+        self,
+        steps: Sequence[m.Operation | Cargo],
+        transcript: Transcript,
+        hosts: list[int] | None,
+        workdir: Workdir | None,
+        submitted: Callable[[Call], None],
+    ) -> tuple[Call, m.Finished]:
+        changes = workdir.changes(lambda: self.link.ask(m.Manifest())) if workdir else None
+        if changes and (changes.entries or changes.removed):
+            write = functools.partial(archives.write, changes.entries)
+            steps = [Cargo(m.Sync(m.Parcel(), changes.removed), write, archives.size_of(changes.entries)), *steps]
         cargoes = [step for step in steps if isinstance(step, Cargo)]
         for cargo in cargoes:
-            cargo.operation.parcel = streams.wrap(cargo.write, cargo.size)
+            with _naming_unreadable_files():
+                cargo.operation.parcel = streams.wrap(cargo.write, cargo.size)
         operations = [step.operation if isinstance(step, Cargo) else step for step in steps]
-        return self.link.prepare(operations, hosts), cargoes
+        call = self.link.prepare(operations, hosts, workdir.synced if workdir else None)
+        outcome = self._see_through(call, transcript, cargoes, submitted)
+        if workdir and outcome.stale:
+            workdir.forget()
+        elif workdir and changes and (outcome.completed or not isinstance(operations[0], m.Sync)):
+            workdir.arrived(changes)
+        return call, outcome
 
     def perform(
         self,
@@ -182,23 +209,18 @@ class Session:
     ) -> m.Finished:
         """Run operations as one request, in one round trip unless there is bulk data. Raises unless all succeed."""
         transcript = transcript or self.transcript()
-        workdir = self.workdir
-        changes, first = self._changes() if sync else (None, [])
         self._waiting += 1
         try:
             for _ in range(_ATTEMPTS):
-                call, cargoes = self._prepare([*first, *steps], hosts)
-                outcome = self._see_through(call, transcript, cargoes, submitted)
+                call, outcome = self._attempt(steps, transcript, hosts, self.workdir if sync else None, submitted)
                 # Bulk data goes before the cell, so where it broke nothing has run yet.
-                cut_off = outcome.problem and outcome.problem.cause.endswith(streams.CUT_SHORT) and not call.interrupts
-                if not ((call.broken or cut_off) and not transcript.first_event and outcome.completed < len(cargoes)):
+                cut_short = outcome.problem and outcome.problem.cause.endswith(streams.CUT_SHORT)
+                if call.interrupts or transcript.first_event or not (outcome.stale or cut_short):
                     break
             else:
-                raise LinkError(f"The transfer broke {_ATTEMPTS} times.", "check your network, and try again.")
+                raise LinkError(f"Sending its data failed {_ATTEMPTS} times.", "check your network, and try again.")
         finally:
             self._waiting -= 1
-        if workdir and changes and outcome.completed:
-            workdir.arrived(changes)
         context = contextvars.copy_context()  # by which a kernel tells whose output it is
         call.late = lambda event: context.run(transcript.after_the_end, event)
         if call.interrupts:
@@ -214,13 +236,28 @@ class Session:
         if outcome.problem:
             raise outcome.problem.error()
 
-    @contextlib.contextmanager
-    def opened(self, parcel: m.Parcel) -> Iterator[IO[bytes]]:
-        try:
-            with (
-                Transfer("Receiving") as progress,
-                streams.opened(self.link.dial, parcel, origin=True, moved=progress.moved) as file,
-            ):
-                yield file
-        except (ConnectionError, TimeoutError):
-            raise LinkError("The transfer was cut short.", "try again.") from None
+    def receive(self, parcels: Mapping[int, m.Parcel], read: Callable[[IO[bytes]], _Content]) -> dict[int, _Content]:
+        """Read what hosts have offered. All at once, since each waits only so long for its stream to be taken."""
+        sockets: list[socket.socket] = []
+
+        def dial(join: m.Join) -> socket.socket:
+            sockets.append(sock := self.link.dial(join))
+            return sock
+
+        def take(parcel: m.Parcel) -> _Content:
+            with streams.opened(dial, parcel, origin=True, moved=progress.moved) as file:
+                return read(file)
+
+        with Transfer("Receiving") as progress, concurrent.futures.ThreadPoolExecutor(len(parcels)) as pool:
+            try:
+                large = {
+                    h: pool.submit(contextvars.copy_context().run, take, p) for h, p in parcels.items() if p.stream
+                }
+                return {
+                    host: large[host].result() if host in large else take(parcel) for host, parcel in parcels.items()
+                }
+            except ConnectionError:
+                raise LinkError("The transfer was cut short.", "try again.") from None
+            finally:
+                for sock in sockets:
+                    streams.hang_up(sock)

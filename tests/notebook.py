@@ -166,7 +166,7 @@ class Notebook:
         return cell
 
     def restart(self):
-        self.manager.restart_kernel(now=True)
+        self.manager.restart_kernel()
         self._greet()
 
     def kill(self):

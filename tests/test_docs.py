@@ -17,11 +17,15 @@ ROOT = Path(__file__).parent.parent
 def test_example(language, runner, acc_home, tmp_path):
     (example,) = re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / "reference.md").read_text(), re.DOTALL)
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    subprocess.run([*runner, example], cwd=tmp_path, env=os.environ | {"PATH": path}, stdin=subprocess.DEVNULL, check=True)
+    subprocess.run(
+        [*runner, example], cwd=tmp_path, env=os.environ | {"PATH": path}, stdin=subprocess.DEVNULL, check=True
+    )
     assert state.names() == []
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
+)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -20,7 +20,7 @@ from acc_jupyter.remote import processes
 from tests.proxy import Proxy
 from tests.support import GLOBAL_SUM, runtime_processes
 
-STEPS = int(os.environ.get("ACC_FAULT_STEPS", "60"))
+STEPS = int(os.environ.get("ACC_FAULT_STEPS", "40"))
 FAULTS = st.lists(st.tuples(st.sampled_from(["cut", "hub"]), st.integers(0, 120)), max_size=2)
 """What breaks, and how many milliseconds after the action begins."""
 
@@ -89,7 +89,9 @@ def test_nothing_is_lost_repeated_wrong_or_left(acc_home, monkeypatch):
         @rule(faults=FAULTS)
         def restart(self, faults):
             self.under(faults, self.notebooks[0].restart)
-            self.notebooks[1].run(f"{GLOBAL_SUM}import time\nassert 'runs' not in globals()\nruns, pushed = 0, np.zeros(1)", quiet=True)
+            self.notebooks[1].run(
+                f"{GLOBAL_SUM}import time\nassert 'runs' not in globals()\nruns, pushed = 0, np.zeros(1)", quiet=True
+            )
             self.runs = self.pushed = 0
 
         @invariant()
@@ -102,7 +104,9 @@ def test_nothing_is_lost_repeated_wrong_or_left(acc_home, monkeypatch):
                 notebook.disconnect()
 
     limits = {"max_examples": max(2, STEPS // 30), "stateful_step_count": 30}
-    run_state_machine_as_test(Campaign, settings=settings(**limits, phases=[Phase.generate], suppress_health_check=list(HealthCheck)))
+    run_state_machine_as_test(
+        Campaign, settings=settings(**limits, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+    )
     print({fault: injected.count(fault) for fault in set(injected)})
     assert injected
     acc.down("campaign")

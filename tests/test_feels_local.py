@@ -91,6 +91,14 @@ def test_a_traceback_reads_as_it_would_locally(one_host, local, code):
     assert (there.ename, there.reply["evalue"].partition(":")[0]) == ("RemoteError", here.ename)
 
 
+@pytest.mark.parametrize(
+    "code", ["raise ValueError('\\udc80')", "raise SystemExit(3)", "raise type('E', (Exception,), {'__str__': None})"]
+)
+def test_no_exception_costs_the_variables(one_host, code):
+    assert one_host.fail(f"%%acc_run\nsafe = 1\n{code}").ename == "RemoteError"
+    assert one_host.pulled("safe") == 1
+
+
 def test_input_and_passwords(one_host):
     cell = one_host.remote("import getpass\nprint(input('Name? '), len(getpass.getpass()))", answers=["Ada", "hunter2"])
     assert (one_host.prompts, cell.stdout) == (["Name? ", "Password: "], "Ada 7\n")

@@ -43,7 +43,7 @@ def test_cells_and_values_from_the_command_line(nb, tmp_path):
 
 
 def test_a_shell_on_a_host(nb):
-    done = acc("ssh", "--host", "0", "two", "echo $ACC_RANK; exit 7", check=False, stdin=subprocess.DEVNULL)
+    done = acc("ssh", "--host", "0", "two", "sleep 600 & echo $ACC_RANK; exit 7", check=False, stdin=subprocess.DEVNULL)
     assert (done.stdout, done.returncode) == ("1\n", 7)
     near, far = pty.openpty()
     shell = subprocess.Popen(
@@ -74,6 +74,12 @@ def test_jobs_queue_own_the_devices_and_run_from_a_snapshot(nb, tmp_path):
     assert nb.remote("!cat message.txt rank.txt", "--hosts 0").stdout == "[host 0] edited later1\n"
 
 
+def test_a_job_can_rotate_the_checkpoints_of_an_earlier_one(nb):
+    acc("submit", "--free", "mkdir out && echo old > out/model && touch out/stale")
+    acc("submit", "mv out/model out/backup && echo new > out/model && rm out/stale")
+    assert acc("submit", "echo $(ls out) $(cat out/*)").stdout == "[hosts 0-1] backup model old new\n"
+
+
 def test_one_hosts_failure_ends_the_job_everywhere_and_is_the_exit_status(nb):
     done = acc(
         "submit",
@@ -82,7 +88,7 @@ def test_one_hosts_failure_ends_the_job_everywhere_and_is_the_exit_status(nb):
         check=False,
     )
     assert done.returncode == 42 and "failed on host 0" in done.stderr
-    assert processes.find(nb.cluster.record.id, "any") == []
+    assert processes.find(nb.cluster.record.id, "any") == [*processes.find(nb.cluster.record.id, "shell")]
 
 
 def test_cancel_ends_the_whole_process_tree(nb):

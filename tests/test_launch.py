@@ -11,7 +11,7 @@ import pytest
 from acc_jupyter import api, state
 from acc_jupyter.remote import processes
 from tests.notebook import Notebook
-from tests.support import acc, wait_for
+from tests.support import acc, runtime_processes, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +52,8 @@ def assert_nothing_left(record):
         ("%%acc_launch ../up\ninfra: sim", "cannot name a cluster"),
         ("%%acc_run\n1", "no current cluster"),
         ("%acc_attach nobody", "no cluster called nobody"),
+        ("%acc_down one --all", "give one of them"),
+        ("%acc_launch --env TAG=run#3 --infra sin  # a comment's end", "Did you mean 'sim'?"),
         ("%acc_down nobody", "no cluster called nobody"),
     ],
 )
@@ -130,7 +132,9 @@ def test_after_the_kernel_is_killed_autostop_frees_everything_but_not_while_ther
 def test_a_time_limit_warns_can_be_extended_and_ends_a_busy_cluster(nb):
     nb.run("%%acc_launch capped\ninfra: local\nframework: none\ntime_limit: 1h")
     nb.run("%acc_extend 1h")
-    assert 7000 < api.get("capped").status().time_left_s <= 7200
+    runtime_processes(api.get("capped"), "hub.main")[0].kill()
+    status = api.get("capped").status()
+    assert 7000 < status.time_left_s <= 7200 and 7000 < status.idle_left_s <= 7200
     api.down("capped")
     nb.run("%%acc_launch capped\ninfra: local\nframework: none\ntime_limit: 20s")
     cell = nb.fail("%%acc_run\nwhile True: pass")
@@ -205,8 +209,10 @@ def test_a_backend_that_fails_on_one_host_is_named_with_its_versions(acc_home):
 def test_with_releases_only_what_it_created(acc_home):
     spec = {"name": "kept", "infra": "local", "framework": "none", "python": sys.executable}
     with api.launch(spec, ray=False) as outer:
-        with api.launch(spec, ray=False):
+        with api.launch(spec, ray=False), api.current():
             pass
+        with pytest.raises(api.SpecError, match="cannot be sent"):
+            outer.run("\udc80")
         assert outer.run("print(1)", quiet=True).stdout == ["1\n"]
     assert_nothing_left(outer.record)
 

@@ -56,3 +56,11 @@ def test_a_line_printed_over_a_progress_bar_is_kept_from_every_host():
     ]
     shown = merged(steps, 2)["stderr"]
     assert "warning from 0" in shown and "[host 1] warning from 1" in shown and shown.count("100%") == 1
+
+
+def test_each_bar_shows_once_whoever_draws_it():
+    steps = [(host, "stderr", "\r 50%\r100%\n") for host in (0, 1)] + [
+        (1, "stdout", "\raccuracy 97%\n"),
+        (1, "stderr", "\r2/2\n"),
+    ]
+    assert merged(steps, 2) == {"stderr": "\r[host 0] 100%\n\r[host 1] 2/2\n", "stdout": "\r[host 1] accuracy 97%\n"}

@@ -117,6 +117,17 @@ def test_a_loop_inside_a_function_stops_at_the_same_launch(nb):
     assert_in_step(nb)
 
 
+def test_stopping_inside_a_function_keeps_the_weights_that_were_donated(nb):
+    nb.remote(
+        "advance, box = jax.jit(lambda w: w + 1, donate_argnums=0), [ones * 1]\ndef fit():\n    while True:\n        box[0] = advance(box[0])\n        time.sleep(0.01 + 0.02 * me)\n        print('step')"
+    )
+    nb.interrupt_after("%%acc_run\nfit()", "step")
+    nb.remote("w = box[0]")
+    weights = nb.pulled("w")
+    assert weights == [weights[0]] * 8 and weights[0] > 1
+    assert_in_step(nb)
+
+
 def test_a_stall_says_which_hosts_are_where(nb):
     cell = nb.start("%%acc_run\nif me == 1:\n    time.sleep(600)")
     nb.until(lambda: "time.sleep(600)" in cell.stderr)

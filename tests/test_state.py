@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import subprocess
 
 import pytest
 
@@ -10,6 +11,8 @@ from acc_jupyter import api, hardware, planner, state
 from acc_jupyter.errors import AccError
 from acc_jupyter.providers import local_devices
 from acc_jupyter.providers.local_devices import LocalDevice
+from acc_jupyter.remote import processes
+from tests.support import wait_for
 
 VERSION_1 = {
     "version": 1,
@@ -75,3 +78,24 @@ def test_local_offers_only_gpus_that_nobody_uses(acc_home, monkeypatch):
     assert planner.options(api.specs.load({"accelerators": "H100"}))[0].place == {"devices": "GPU-b"}
     with pytest.raises(AccError, match="1 of 2 free; in use by pid 4242"):
         api.launch(accelerators="H100:2")
+
+
+def test_a_cluster_on_another_machine_with_the_same_home_is_left_alone(acc_home):
+    path = store(json.dumps(VERSION_1))
+    (head := state.folder("hosts") / "0123456789ab" / "0").mkdir(parents=True)
+    (head / "machine").write_text("another-node")
+    (head / "lease").touch()
+    assert api.clusters()[0].state == "unknown"
+    with pytest.raises(AccError, match="runs on another-node"):
+        api.down("old")
+    assert path.exists()
+    os.utime(head / "lease", (0, 0))
+    assert len(api.clusters()) == 0
+
+
+def test_a_shell_whose_environment_is_hidden_is_still_ended_with_its_children():
+    shell = subprocess.Popen(["/bin/sh", "-c", "sleep 600; exit", processes.tag("hidden/0", "job")], env={})
+    wait_for(lambda: len(processes.find("hidden", "job")) == 2)
+    assert processes.find("hidden/1") == processes.find("hid") == processes.find("hidden", "kernel") == []
+    processes.end("hidden/0")
+    assert shell.wait() == -9

@@ -111,6 +111,23 @@ def test_two_notebooks_queue_and_each_gets_its_own_output(far, two_hosts):
     assert two_hosts.finish(first).stdout == "[hosts 0-1] first\n"
 
 
+def test_a_file_that_another_notebook_has_synced_meanwhile_is_sent_again(far, two_hosts):
+    for notebook, rate in ((far, 1), (two_hosts, 2), (far, 1)):
+        (two_hosts.folder / "rate.txt").write_text(str(rate))
+        assert notebook.remote("print(open('rate.txt').read())").stdout == f"[hosts 0-1] {rate}\n"
+
+
+def test_a_rerun_changes_the_limits_while_a_cell_runs_and_a_queued_push_keeps_its_values(two_hosts, tmp_path):
+    two_hosts.remote(f"import os, time\nwhile not os.path.exists('{tmp_path}/go'): time.sleep(0.02)", "--background")
+    two_hosts.run(f"{two_hosts.launch_cell}\ntime_limit: 5h\n")
+    assert two_hosts.cluster.status().time_left_s > 4 * 3600
+    two_hosts.run("import numpy as np\nvalues = np.ones(10**6)")
+    two_hosts.remote("seen = values.max()", "--background --in values")
+    two_hosts.run("values[:] = 7")
+    (tmp_path / "go").touch()
+    assert two_hosts.pulled("seen") == 1
+
+
 def test_killing_the_hub_loses_no_variable_and_no_line(two_hosts):
     two_hosts.remote("n = 0")
     cell = two_hosts.start(COUNT)
@@ -124,7 +141,7 @@ def test_killing_the_hub_loses_no_variable_and_no_line(two_hosts):
 
 def test_after_a_kernel_restart_the_cell_has_run_on_and_the_launch_cell_attaches(two_hosts):
     two_hosts.remote("n = 0")
-    cell = two_hosts.start(COUNT)
+    cell = two_hosts.start(COUNT.replace("0.1", "0.25"))
     two_hosts.until(lambda: "3\n" in cell.stdout)
     before = {process.pid for process in runtime_processes(two_hosts.cluster, "main")}
     two_hosts.restart()
@@ -152,6 +169,7 @@ def test_a_lost_host_is_named_and_the_rest_do_not_run(two_hosts):
     worker.kill()
     wait_for(lambda: two_hosts.cluster.status().state == "failed")
     assert "Lost host 0" in two_hosts.fail("%%acc_run\nn += 1").error
+    runtime_processes(two_hosts.cluster, "hub.main")[0].kill()  # a dropped link is no reason to release the rest
     assert two_hosts.pulled("n", "--hosts 1") == [0]
     assert "had ended, and its variables with it" in two_hosts.run(two_hosts.launch_cell).stderr
     assert two_hosts.remote(f"{GLOBAL_SUM}print(total)").stdout == "[hosts 0-1] 28.0\n"

@@ -93,7 +93,7 @@ def test_workdir_leaves_out_what_is_ignored_or_secret(nb):
         "env/pyvenv.cfg",
     ):
         write(nb, name, "")
-    write(nb, ".gitignore", "\ufeffdata/*\r\n!data/keep.csv\r\n")
+    write(nb, ".gitignore", "\ufeffdata/*\r\n!data/keep.csv\r\nbuild\\\r\n[z-a]\r\n")
     write(nb, "sub/.gitignore", "*.log")
     write(nb, ".skyignore", "/sky.bin\n.*ignore")
     write(nb, "checkpoint.bin", "")

@@ -94,7 +94,7 @@ class Cells(Handle):
         attended = not (quiet or submitted)
         transcript = session.transcript(quiet=quiet, as_result=attended and namespace is not None)
         collect = m.Collect(list(pull), chosen[:1] if chosen else [0])
-        steps: list[m.Operation | Cargo] = [variables.cargo(push)] if push else []
+        steps: list[m.Operation | Cargo] = [variables.cargo(push, copy=submitted is not None)] if push else []
         steps += [m.Execute(code, interactive=attended), *([collect] if pull else [])]
 
         def note(call: Call) -> None:

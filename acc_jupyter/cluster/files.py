@@ -27,13 +27,13 @@ class Files(Handle):
         """Copy a file or folder from process 0, or with `hosts` into a folder `host-N` for each."""
         chosen, session = self._hosts(hosts), self.session
         into = bool(chosen) or not destination or str(destination).endswith("/")
-        places = []
-        for host in chosen or [0]:  # one at a time, since a host waits only so long for its stream to be taken
-            parcel = session.perform([m.Download(source)], hosts=[host]).parcels[host]
+        places: list[Path] = []
+        for host in chosen or [0]:
+            parcels = session.perform([m.Download(source)], hosts=[host]).parcels
             target = Path(destination).expanduser() / (f"host-{host}" if chosen else "")
+            unpack = functools.partial(archives.unpack, name=Path(source).name or "work", destination=target, into=into)
             try:
-                with session.opened(parcel) as file:
-                    places.append(archives.unpack(file, Path(source).name or "work", target, into=into))
+                places += session.receive(parcels, unpack).values()
             except OSError as error:
                 raise AccError(f"{target} cannot be written: {error.strerror}.", "name another destination.") from None
         return places

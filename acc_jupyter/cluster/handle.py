@@ -22,6 +22,7 @@ from acc_jupyter.records import Record
 from acc_jupyter.session import Session
 from acc_jupyter.units import format_hosts, parse_hosts
 
+_HEAD_LOST_S = 15
 Hosts = str | int | Iterable[int] | None
 
 
@@ -55,10 +56,12 @@ class Handle(View):
         connect = functools.partial(planner.provider(record.kind).connect, record)
         return Link(connect, record.key.encode(), self._ended, follow)
 
-    def _ended(self) -> AccError | None:
+    def _ended(self, link: Link) -> AccError | None:
         found = lifecycle.condition(self.record)
-        if found.state == "failed" and self._summary.state == "running":  # with no head, what is left only costs money
-            lifecycle.release(self.record, found.detail)
+        if found.state == "failed" and link.was_up:
+            if link.down_for < _HEAD_LOST_S:  # it may be a worker that failed, and the head still has variables
+                return None
+            lifecycle.release(self.record, found.detail)  # with no head, what is left only costs money
         if error := lifecycle.ended(self.record, found):
             self._let_go()
         return error
@@ -133,6 +136,9 @@ class Handle(View):
         except AccError as error:
             self._ray_note = f"not attached. {error.cause} Next: {error.next_step}"
             screen.notice(f"Ray Client is {self._ray_note}")
+
+    def leave_other_rays(self) -> None:
+        RAY.leave_all_but(self._session.link if self._session else None)
 
     def _let_go(self) -> None:
         if self._session:

@@ -8,6 +8,7 @@ from acc_jupyter.display import screen, views
 from acc_jupyter.errors import AccError, SpecError
 from acc_jupyter.link.connection import Call
 from acc_jupyter.protocol import messages as m
+from acc_jupyter.session import kernel_is_shutting_down
 
 
 class Jobs(Handle):
@@ -17,7 +18,9 @@ class Jobs(Handle):
         """Queue a shell script to run on every host, from the work folder as it is now."""
         if not script.strip():
             raise SpecError("The job is empty.", "give the shell commands to run.")
-        job = m.Job(script.replace("\r\n", "\n"), dict(envs or {}), free, down)
+        job = m.Job(
+            script.replace("\r\n", "\n"), {name: str(value) for name, value in (envs or {}).items()}, free, down
+        )
         number = self.session.perform([job], sync=True).number
         return next(job for job in self.jobs() if job.id == number)
 
@@ -43,7 +46,7 @@ class Jobs(Handle):
     def logs(self, job: int | None = None, *, hosts: Hosts = None) -> int:
         """Replay all the output of a job, or of the last cell, and follow it. Returns a job's exit code.
 
-        An interrupt ends the following of a job, and leaves the job running. A cell is interrupted with it.
+        An interrupt ends the following of a job, and leaves it running. In a notebook, it stops a cell too.
         """
         if job is not None:
             found = self._job(job)
@@ -56,7 +59,8 @@ class Jobs(Handle):
         try:
             outcome = self._replay(last, quiet=False, hosts=self._hosts(hosts))[1]
         except KeyboardInterrupt:
-            self.session.link.interrupt(Call(last[0]))
+            if screen.notebook_shell() and not kernel_is_shutting_down():
+                self.session.link.interrupt(Call(last[0]))
             raise
         self.session.raise_for(outcome)
         return 0

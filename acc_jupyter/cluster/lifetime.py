@@ -20,7 +20,12 @@ from acc_jupyter.units import format_hosts, parse_duration
 
 class Lifetime(Handle):
     def configure(
-        self, configure: m.Configure, secrets: dict[str, str], stages: Stages, deadline: float | None = None
+        self,
+        workload: m.Workload,
+        limits: m.Limits,
+        secrets: dict[str, str],
+        stages: Stages,
+        deadline: float | None = None,
     ) -> None:
         """Bring booted hosts to what a spec asks for. It is quick where they already are."""
         session, deadline = self.connect(), deadline or time.monotonic() + BOOT_SECONDS
@@ -38,13 +43,15 @@ class Lifetime(Handle):
                 raise LaunchError(
                     f"Rank {format_hosts(late)} of {self.name} did not join. {cause}", "%acc_down, and launch again."
                 )
-        self.keep_secrets(secrets, only=True)
+        hub = msgspec.convert(session.link.ask(m.Limit(limits)), m.Description)
+        changed = self.keep_secrets(secrets, only=True) or workload != hub.workload or not hub.launched
         session.keep_in_step(Path(self.record.workdir) if self.record.workdir else None)
-        session.perform([configure], session.transcript(stages=stages), sync=True)
+        if changed or not hub.queued:  # with nothing new, there is no need to wait for a running cell
+            session.perform([m.Configure(workload)], session.transcript(stages=stages), sync=True)
 
-    def keep_secrets(self, values: dict[str, str], *, only: bool = False) -> None:
-        """They go to the supervisors' memory, and never through the journal."""
-        self.connect().link.ask(m.Secrets(values, only))
+    def keep_secrets(self, values: dict[str, str], *, only: bool = False) -> bool:
+        """They go to the supervisors' memory, and never through the journal. Returns whether they have changed."""
+        return any(self.connect().link.ask(m.Secrets(values, only)).values())
 
     def extend(self, duration: str) -> views.Summary:
         """Move `autostop` and `time_limit` later. A `budget` stays as it is."""
@@ -79,7 +86,7 @@ class Lifetime(Handle):
                 if missing := [name for name in hub.workload.secret_names if name not in os.environ]:
                     raise SpecError(f"The secret {', '.join(missing)} is not set here.", "set it, and start again.")
                 secrets = {name: os.environ[name] for name in hub.workload.secret_names}
-                self.configure(m.Configure(hub.workload, hub.limits), secrets, stages)
+                self.configure(hub.workload, hub.limits, secrets, stages)
         self.refresh()
 
     def down(self) -> None:
@@ -92,6 +99,7 @@ class Lifetime(Handle):
 
     def __enter__(self) -> Self:
         self._owned_by_with.append(self.just_created)
+        self.just_created = False
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:

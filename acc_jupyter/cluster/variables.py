@@ -5,7 +5,9 @@ import keyword
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from acc_jupyter.errors import AccError, LinkError, SpecError
+import tenacity
+
+from acc_jupyter.errors import AccError, SpecError
 from acc_jupyter.protocol import messages as m
 from acc_jupyter.session import Cargo, Session
 
@@ -16,7 +18,8 @@ def check_names(names: Sequence[str]) -> None:
             raise SpecError(f"{name!r} is not a variable's name.", "assign the value to a name, and give that.")
 
 
-def cargo(values: Mapping[str, object]) -> Cargo:
+def cargo(values: Mapping[str, object], *, copy: bool = False) -> Cargo:
+    """Without `copy`, arrays are read when they are sent, so the caller must wait for that."""
     from acc_jupyter.protocol.values import Packed
 
     check_names(list(values))
@@ -28,6 +31,8 @@ def cargo(values: Mapping[str, object]) -> Cargo:
             f"{', '.join(values)} cannot be sent: {type(error).__name__}: {error}",
             "send the data inside it, or build it in a remote cell.",
         ) from None
+    if copy:
+        packed.detach()
     return Cargo(m.Push(m.Parcel()), packed.write, packed.size)
 
 
@@ -35,10 +40,7 @@ def unpack(session: Session, outcome: m.Finished, collect: m.Collect) -> dict[st
     """Each name's values, by host."""
     from acc_jupyter.protocol.values import Packed, assemble
 
-    parcels = {}
-    for host, parcel in outcome.parcels.items():
-        with session.opened(parcel) as file:
-            parcels[host] = Packed.read(file)
+    parcels = session.receive(outcome.parcels, Packed.read)
     shards = [shard for packed in parcels.values() for shard in packed.load("")]
     whole = functools.cache(lambda label: assemble(label, shards))
     values = {}
@@ -57,8 +59,12 @@ def unpack(session: Session, outcome: m.Finished, collect: m.Collect) -> dict[st
 
 def pull(session: Session, collect: m.Collect, outcome: m.Finished | None = None) -> dict[str, list[Any]]:
     """`outcome` is that of a request which has already collected them."""
-    outcome = outcome or session.perform([collect])
-    try:
-        return unpack(session, outcome, collect)
-    except LinkError:
-        return unpack(session, session.perform([collect]), collect)
+    for attempt in tenacity.Retrying(
+        retry=tenacity.retry_if_exception_message(match=".*cut short"),
+        stop=tenacity.stop_after_attempt(3),
+        reraise=True,
+    ):
+        with attempt:
+            collected, outcome = outcome or session.perform([collect]), None
+            values = unpack(session, collected, collect)
+    return values

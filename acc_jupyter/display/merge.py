@@ -79,8 +79,10 @@ class Merger:
         self._partial: dict[tuple[int, str], str] = {}
         self._waiting_since: float | None = None
         self._solo = False
+        self._bars_ended: collections.Counter[tuple[int, str]] = collections.Counter()
+        self._bars_shown: collections.Counter[str] = collections.Counter()
         self._bar: tuple[int, str] | None = None
-        """Whose progress bar is shown. The others' are in the log."""
+        """Whose progress bar is being drawn. The others' are in the log."""
         self._open_bar = ""
         self._shown_ids: set[str | None] = set()
 
@@ -118,14 +120,21 @@ class Merger:
             if end and (before.rpartition("\r")[2].isspace() or not _PROGRESS.search(state)):
                 kept.append(state + end)
                 continue
-            self._bar = self._bar or source
-            if self._bar == source:
-                drawn = f"{label([source[0]])} {state}"
-                self._screen.text(source[1], f"\r{drawn.ljust(len(self._open_bar))}{end}")
-                self._open_bar = "" if end else drawn
+            self._draw_bar(source, state, end)
             if not end:
                 kept.append(f"\r{state}" + "\r" * line.endswith("\r"))
         return "".join(kept)
+
+    def _draw_bar(self, source: tuple[int, str], state: str, end: str) -> None:
+        """A stream's nth bar is drawn by one host, and ended by whichever gets there first."""
+        host, name = source
+        is_next = self._bars_ended[source] >= self._bars_shown[name]
+        self._bars_ended[source] += bool(end)
+        if is_next and (end or self._bar is None or self._bar == source or self._bar[1] != name):
+            drawn = f"{label([host])} {state}"
+            self._screen.text(name, f"\r{drawn.ljust(len(self._open_bar))}{end}")
+            self._bar, self._open_bar = (None, "") if end else (source, drawn)
+            self._bars_shown[name] += bool(end)
 
     def _end_lines(self, host: int) -> None:
         for name in ("stdout", "stderr"):
@@ -162,10 +171,10 @@ class Merger:
                 if queue[:count] != first[:count]:
                     count = next(index for index, (a, b) in enumerate(zip(first, queue, strict=False)) if a != b)
         if count:
-            self._show(first[:count], list(self._queues))
-            for queue in queues:
+            for queue in queues:  # first, so that an interrupt at a prompt does not bring it back
                 del queue[:count]
             self._waiting_since, self._solo = None, False
+            self._show(first[:count], list(self._queues))
         if self._waiting_since is None and (any(queues) or self._partial):
             self._waiting_since = time.monotonic()
 
@@ -179,10 +188,12 @@ class Merger:
     def flush(self, *, final: bool) -> None:
         """Show all that waits, keeping each host's order, and with as much in common as a greedy match finds."""
         if final:
+            self._answer = lambda hosts, prompt: None  # nobody waits for it any more
             for host in list(self._queues):
                 self._end_lines(host)
         self._waiting_since = None
         queues = {host: collections.deque(queue) for host, queue in self._queues.items() if queue}
+        self._queues = {host: [] for host in self._queues}
         self._solo = len(queues) == 1
         ahead = collections.Counter(item for queue in queues.values() for item in set(queue))
         counts = {host: collections.Counter(queue) for host, queue in queues.items()}
@@ -205,7 +216,5 @@ class Merger:
                 ahead[item] -= not counts[host][item]
                 if not queues[host]:
                     del queues[host]
-        for waiting in self._queues.values():
-            waiting.clear()
         if run:
             self._show(run, run_hosts)

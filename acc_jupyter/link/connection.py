@@ -10,8 +10,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from acc_jupyter.errors import AccError, LinkError
+from acc_jupyter.errors import AccError, LinkError, SpecError
 from acc_jupyter.protocol import messages as m
+from acc_jupyter.protocol import wire
 from acc_jupyter.protocol.streams import hang_up
 from acc_jupyter.protocol.wire import Channel, authenticate
 
@@ -28,8 +29,6 @@ class Call:
         self.events: queue.SimpleQueue[m.Event | None] = queue.SimpleQueue()
         self.outcome: m.Finished | None = None
         self.interrupts = 0
-        self.broken = False
-        """It was called off because its bulk data did not get through."""
         self.late: Callable[[m.Event], None] | None = None
         """Takes what the cell's threads and subprocesses print after its end."""
 
@@ -43,7 +42,7 @@ class Link:
         self,
         connect: Callable[[], socket.socket],
         key: bytes,
-        ended: Callable[[], AccError | None],
+        ended: Callable[["Link"], AccError | None],
         follow: tuple[str, int] | None = None,
     ) -> None:
         """`ended` is asked when the hub cannot be reached. `follow` is another's request, and its first event."""
@@ -64,6 +63,7 @@ class Link:
         self._down_since = time.monotonic()
         self._heard = time.time()  # the wall clock, which runs on while a laptop sleeps
         self._last_failure = ""
+        self.was_up = False
         self.closed: AccError | None = None
         self.on_news: Callable[[m.Notice], None] = lambda notice: None
         self.on_reconnect: Callable[[float], None] = lambda seconds_away: None
@@ -87,9 +87,12 @@ class Link:
                 self._last_failure = getattr(error, "cause", None) or str(error)
                 if isinstance(error, LinkError):
                     self.close(error)
+            except Exception as error:  # so that waiting calls end, and the next one makes a new link
+                self.close(LinkError(f"The link failed: {error!r}", "try again."))
+                raise
             if time.monotonic() - checked > _CHECK_EVERY_S and not self.closed:
                 with contextlib.suppress(AccError):  # an infra that does not answer does not mean "gone"
-                    if reason := self._ended():
+                    if reason := self._ended(self):
                         self.close(reason)
                 checked = time.monotonic()
             self._retry.wait(min(0.02 + self.down_for / 20, 10))
@@ -136,7 +139,7 @@ class Link:
 
     def _resume(self, channel: Channel, welcome: m.Welcome, seconds_away: float) -> None:
         with self._lock:
-            returning = bool(self._last_failure) and self._since is not None and not self._follow
+            returning, self.was_up = self.was_up, True
             self._since, self._channel = welcome.event, channel
             for call in list(self._calls.values()):
                 if call.request and call.request.number > welcome.request:
@@ -167,8 +170,12 @@ class Link:
             if not isinstance(error, OSError):
                 raise
 
-    def prepare(self, operations: list[m.Operation], hosts: list[int] | None) -> Call:
-        request = m.Request(self._client, 0, operations, hosts)
+    def prepare(self, operations: list[m.Operation], hosts: list[int] | None, synced: int | None = None) -> Call:
+        request = m.Request(self._client, 0, operations, hosts, synced)
+        try:  # the hub would hang up on it, and it would be sent again for ever
+            wire.decode(wire.frame(request)[wire.LENGTH.size :])
+        except ValueError as error:
+            raise SpecError(f"That cannot be sent: {error}", "give plain text.") from None
         return Call("", request)
 
     def submit(self, call: Call) -> None:

@@ -78,21 +78,31 @@ class RayClient:
                 raise AccError(f"Ray Client could not connect: {error}", "%acc_attach tries again.") from None
 
     def disconnect(self, link: Link | None = None) -> None:
-        """With a link, only if it is the one in use."""
-        with self._lock:
-            if self._forward is None or link not in (None, self._link):
-                return
+        """With a link, only if it is the one in use. It never waits long, since a release may be behind it."""
+        if (forward := self._forward) is None or link not in (None, self._link):
+            return
+        if not self._lock.acquire(timeout=_DISCONNECT_S):
+            forward.close()  # which fails the connection that is being made
+            return
+        try:
             if self._is_ours():
                 self._worker._reconnect_enabled = False
                 # Saying goodbye to a cluster that is gone can take minutes.
                 leaving = threading.Thread(target=sys.modules["ray"].shutdown, daemon=True)
                 leaving.start()
                 leaving.join(_DISCONNECT_S)
-                self._forward.close()
+                forward.close()
                 leaving.join(_DISCONNECT_S)
-            self._forward.close()
+            forward.close()
             sys.modules["ray"]._raylet.AuthenticationTokenLoader.instance().reset_cache()
             self._link = self._forward = self._worker = self._context = None
+        finally:
+            self._lock.release()
+
+    def leave_all_but(self, link: Link | None) -> None:
+        """So that a task never goes to a cluster that is no longer the current one."""
+        if self._link is not link:
+            self.disconnect()
 
     def after_outage(self, link: Link, seconds: float) -> bool:
         """Returns whether the connection is beyond saving, in which case it has been closed."""

@@ -9,10 +9,12 @@ import hashlib
 import itertools
 import operator
 import os
+import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pathspec
 import tenacity
@@ -64,7 +66,11 @@ def _settled(stamp: _Stamp) -> _Stamp | None:
 
 @functools.lru_cache(256)
 def _read_rules(text: str) -> pathspec.GitIgnoreSpec:
-    return pathspec.GitIgnoreSpec.from_lines(text.splitlines())
+    patterns: list[Any] = []
+    for line in text.splitlines():
+        with contextlib.suppress(ValueError, re.error):  # git, too, passes over a line that means nothing
+            patterns += pathspec.GitIgnoreSpec.from_lines([line]).patterns
+    return pathspec.GitIgnoreSpec(patterns)
 
 
 def _ignored(name: str, rules: _Rules) -> bool:
@@ -88,6 +94,7 @@ class Workdir:
     def __init__(self, root: Path, private: Path, notice: Callable[[str], None]) -> None:
         """`private` is our own state folder, which may lie inside and holds keys."""
         self.root, self._private, self._notice = root, str(private.resolve()), notice
+        self.synced = 0
         self._digests: dict[str, bytes] | None = None
         self._stamps: dict[str, _Stamp] = {}
         self._listings: dict[str, _Listing] = {}
@@ -108,6 +115,9 @@ class Workdir:
             return listing
         for entry in entries.values():
             name = prefix + entry.name
+            if not name.isprintable() and name.encode(errors="replace").decode() != name:
+                self._notice(f"{name!r} is not kept in step, since its name is not UTF-8.")
+                continue
             if entry.is_dir() and not _ignored(f"{name}/", rules):
                 listing.folders[f"{name}/"] = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
             elif entry.is_file() and not _ignored(name, rules):
@@ -153,10 +163,14 @@ class Workdir:
         with _naming_unreadable_files():
             self._scan()
 
-    def changes(self, manifest: Callable[[], dict[str, bytes]]) -> Changes:
-        """`manifest` asks the hosts what they have, and is needed only once."""
+    def forget(self) -> None:
+        """Another client has changed the hosts' copy."""
+        self._digests, self._stamps = None, {}
+
+    def changes(self, manifest: Callable[[], tuple[int, dict[str, bytes]]]) -> Changes:
+        """`manifest` asks the hosts what they have, and is needed only at first."""
         if self._digests is None:
-            self._digests = manifest()
+            self.synced, self._digests = manifest()
         seen = {}
         with _naming_unreadable_files():
             found, stamps = self._scan(), self._stamps
@@ -173,7 +187,8 @@ class Workdir:
         return Changes(entries, removed, seen)
 
     def arrived(self, changes: Changes) -> None:
-        assert self._digests is not None
+        if self._digests is None:
+            return
         for name in changes.removed:
             self._digests.pop(name, None)
         for name, (stamp, digest) in changes.seen.items():

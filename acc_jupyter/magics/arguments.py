@@ -3,6 +3,7 @@
 import argparse
 import functools
 import inspect
+import io
 import shlex
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -20,6 +21,16 @@ class _Parser(argparse.ArgumentParser):
         word = message.removeprefix("unrecognized arguments: ").split()[0]
         hint = did_you_mean(word, self._option_string_actions) if word.startswith("-") else ""
         raise SpecError(f"{self.prog}: {message}.{hint}", " ".join(self.format_usage().split()))
+
+
+def words_of(line: str) -> list[str]:
+    """As in a shell, `#` begins a comment only at the start of a word. `shlex` would cut `run#3` short."""
+    lexer = shlex.shlex(stream := io.StringIO(line), posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    words = []
+    while not line[stream.tell() :].lstrip().startswith("#") and (word := lexer.get_token()) is not None:
+        words.append(word)
+    return words
 
 
 def argument(*flags: str, **options: Any) -> Argument:
@@ -60,7 +71,7 @@ def takes(*arguments: Argument) -> Callable[[Callable[..., Any]], Callable[..., 
         @functools.lru_cache(256)
         def parse(line: str) -> argparse.Namespace:
             try:
-                words = shlex.split(line, comments=True)
+                words = words_of(line)
             except ValueError as error:
                 parser.error(str(error).lower())
             return parser.parse_intermixed_args(words)

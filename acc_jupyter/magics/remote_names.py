@@ -2,11 +2,10 @@
 
 import itertools
 import re
-import shlex
 from typing import TYPE_CHECKING, Any
 
 from acc_jupyter.errors import AccError
-from acc_jupyter.magics.arguments import api
+from acc_jupyter.magics.arguments import api, words_of
 from acc_jupyter.magics.auto import Auto
 
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ class RemoteNames:
     def _remote(self, code: str, cursor: int) -> "tuple[Cluster, int] | None":
         """The cluster that a cell would run on, and where its body starts."""
         if (line := _RUN_LINE.match(code)) and cursor >= line.end():
-            words = shlex.split(line[1], comments=True)
+            words = words_of(line[1])
             name = next((b for a, b in itertools.pairwise(words) if a in ("-c", "--cluster")), None)
             return api().get(name), line.end()
         return (api().current(), 0) if self._auto.takes(code.splitlines()) and not code.startswith("%acc") else None

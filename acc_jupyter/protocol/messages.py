@@ -11,6 +11,11 @@ class Message(msgspec.Struct, tag=True, array_like=True):
     pass
 
 
+def sendable(text: str) -> str:
+    """A file's name may hold bytes that are not UTF-8, and so may any error that quotes it."""
+    return text.encode("utf-8", "backslashreplace").decode()
+
+
 class Problem(msgspec.Struct):
     """An `AccError` in transit."""
 
@@ -21,8 +26,8 @@ class Problem(msgspec.Struct):
     @classmethod
     def of(cls, error: BaseException) -> "Problem":
         if isinstance(error, errors.AccError):
-            return cls(type(error).__name__, error.cause, error.next_step)
-        return cls("AccError", f"{type(error).__name__}: {error}", "mend that cause and try again.")
+            return cls(type(error).__name__, sendable(error.cause), error.next_step)
+        return cls("AccError", sendable(f"{type(error).__name__}: {error}"), "mend that cause and try again.")
 
     def error(self) -> errors.AccError:
         kind: type[errors.AccError] = getattr(errors, self.kind, errors.AccError)
@@ -153,6 +158,8 @@ class Finished(Message):
     failures: dict[int, Failure] = {}
     interrupted: bool = False
     parcels: dict[int, Parcel] = {}
+    stale: bool = False
+    """Nothing was done, since another client has synced its files in between."""
     completed: int = 0
     """How many of the operations succeeded."""
     number: int = 0
@@ -172,7 +179,6 @@ Output = Text | Display | Clear | Comm | Prompt | Notice | Progress
 
 class Configure(Message):
     workload: Workload
-    limits: Limits
 
 
 class Sync(Message):
@@ -238,6 +244,8 @@ class Request(Message):
     number: int
     operations: list[Operation]
     hosts: list[int] | None = None
+    synced: int | None = None
+    """For one that relies on `workdir`: the hub's count of syncs when the client last compared files with it."""
 
     @property
     def id(self) -> str:
@@ -367,6 +375,18 @@ class Extend(Message):
     seconds: float
 
 
+class Limit(Message):
+    """Takes effect at once, since the cell that it is meant to save may be running."""
+
+    limits: Limits
+
+
+class CallOff(Message):
+    """The client could not send this stream."""
+
+    stream: str
+
+
 class Secrets(Message):
     values: dict[str, str]
     only: bool
@@ -444,8 +464,8 @@ class Hold(Message):
 
 
 Query = (
-    Describe | Extend | Secrets | Manifest | Dial | Shell | Signal | Probe | StopAt | Stack | Memory | Complete
-    | Inspect | Reply | Throttle | Changed | Hold
+    Describe | Extend | Limit | CallOff | Secrets | Manifest | Dial | Shell | Signal | Probe | StopAt | Stack
+    | Memory | Complete | Inspect | Reply | Throttle | Changed | Hold
 )  # fmt: skip
 
 
@@ -503,6 +523,7 @@ class Description(msgspec.Struct, kw_only=True):
     time_left_s: float | None
     used_s: float
     busy: bool
+    queued: int
     out_of_step: str
     ray: RayStatus | None
     last_cell: tuple[str, int] | None

@@ -80,7 +80,11 @@ def opened(
     if not parcel.stream:
         yield io.BytesIO(parcel.data)
         return
-    with dial(Join(parcel.stream, peers=int(origin), activity=True)) as sock:
+    try:
+        sock = dial(Join(parcel.stream, peers=int(origin), activity=True))
+    except OSError:
+        raise ConnectionResetError(CUT_SHORT) from None
+    with sock:
         yield io.BufferedReader(_Metered(sock, moved), 1 << 16)
 
 
@@ -99,12 +103,13 @@ def offer(dial: Dialer, write: Writer, size: int) -> tuple[Parcel, threading.Thr
     return parcel, thread
 
 
-def _pump(source: socket.socket, sinks: Sequence[socket.socket]) -> None:
+def _pump(source: socket.socket, sinks: Sequence[socket.socket], moved: Callable[[], None]) -> None:
     buffer = memoryview(bytearray(CHUNK_BYTES))
     with contextlib.suppress(OSError):
         while count := source.recv_into(buffer):
             for sink in sinks:
                 sink.sendall(buffer[:count])
+            moved()
 
 
 def hang_up(sock: socket.socket) -> None:
@@ -113,18 +118,18 @@ def hang_up(sock: socket.socket) -> None:
         sock.shutdown(socket.SHUT_RDWR)
 
 
-def splice(origin: socket.socket, peers: Sequence[socket.socket]) -> None:
+def splice(origin: socket.socket, peers: Sequence[socket.socket], moved: Callable[[], None] = lambda: None) -> None:
     """Copy from the origin to every peer and back, in constant memory, until one side is gone. Closes them all."""
 
     def back() -> None:
         for peer in peers:
-            _pump(peer, [origin])
+            _pump(peer, [origin], moved)
         with contextlib.suppress(OSError):
             origin.shutdown(socket.SHUT_WR)
 
     returning = threading.Thread(target=back, daemon=True)
     returning.start()
-    _pump(origin, peers)
+    _pump(origin, peers, moved)
     for peer in peers:
         hang_up(peer)
     returning.join()

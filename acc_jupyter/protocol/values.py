@@ -96,6 +96,10 @@ class Packed:
         self._pickles[key] = len(self._parts)
         self._parts.append(file.getbuffer())
 
+    def detach(self) -> None:
+        """Copy the arrays, so that later changes to them are not sent."""
+        self._parts = [bytes(memoryview(part)) for part in self._parts]
+
     def write(self, file: IO[bytes]) -> None:
         header = msgspec.msgpack.encode((self._pickles, [len(part) for part in self._parts]))
         file.write(LENGTH.pack(len(header)) + header)

@@ -1,11 +1,13 @@
 """Hosts as processes on this machine, for `sim` and `local`. They outlive the notebook's kernel."""
 
+import contextlib
 import os
 import shlex
 import shutil
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import msgspec
@@ -23,6 +25,8 @@ from acc_jupyter.spec import Spec
 from acc_jupyter.units import format_bytes
 
 _HOST_BYTES = {"jax": 550 << 20, "none": 350 << 20}
+_ELSEWHERE_S = 300
+"""A lease is renewed every second, and two machines' clocks may differ."""
 _DEVICE_BYTES = 4 << 20
 _NOT_INHERITED = ("RAY_", "JPY_", "ACC_ROLE", "ACC_ADDRESS", "VIRTUAL_ENV")
 _ABOUT_REAL_DEVICES = ("TPU_", "MEGASCALE_", "JAX_PLATFORM", "XLA_FLAGS", "CUDA_VISIBLE_DEVICES", "NEURON_")
@@ -67,6 +71,7 @@ class ThisMachine(Provider):
             folder = self._folder(record) / str(rank)
             contents = boot.files(record.site) | {
                 "key": record.key.encode(),
+                "machine": socket.gethostname().encode(),
                 "record.json": msgspec.json.encode(record),
             }
             for name, content in contents.items():
@@ -84,7 +89,12 @@ class ThisMachine(Provider):
             with (folder / "log").open("ab") as log:
                 # In the background of a shell that exits, so that it is nobody's child and no signal reaches it.
                 subprocess.run(
-                    ["sh", "-c", f"({shlex.join(lease)}; exec {shlex.join(sweep)}) &"],
+                    [
+                        "sh",
+                        "-c",
+                        f"({shlex.join(lease)}; exec {shlex.join(sweep)}) &",
+                        processes.tag(f"{record.id}/{rank}"),
+                    ],
                     env=self._variables(record)
                     | boot.host_variables(record.site, rank, LOOPBACK)
                     | {"ACC_PYTHON": sys.executable},
@@ -96,8 +106,21 @@ class ThisMachine(Provider):
                     check=True,
                 )
 
+    def _runs_here(self, record: Record) -> bool:
+        """Raises if it runs on another machine that shares this state folder."""
+        if processes.find(record.id):
+            return True
+        head = self._folder(record) / "0"
+        with contextlib.suppress(FileNotFoundError):
+            machine = (head / "machine").read_text()
+            if machine != socket.gethostname() and time.time() - (head / "lease").stat().st_mtime < _ELSEWHERE_S:
+                raise InfraError(
+                    f"{record.name} runs on {machine}, which shares this state folder.", "use it from there."
+                )
+        return False
+
     def inspect(self, record: Record) -> Condition:
-        alive = bool(processes.find(record.id))
+        alive = self._runs_here(record)
         for rank in range(record.site.hosts):
             if (ended := self._folder(record) / str(rank) / "ended").exists():
                 reason = ended.read_text().strip()
@@ -124,6 +147,7 @@ class ThisMachine(Provider):
         return [record for record in self._records() if (record.kind, record.owner) == (kind, owner)]
 
     def release(self, record: Record) -> None:
+        self._runs_here(record)
         if survivors := processes.end(record.id):
             raise InfraError(
                 f"Processes {', '.join(str(process.pid) for process in survivors)} of {record.name} cannot be ended.",

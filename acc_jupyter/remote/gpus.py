@@ -33,6 +33,8 @@ def visible() -> list[Gpu]:
         return []
     try:
         found = [_describe(index) for index in range(pynvml.nvmlDeviceGetCount())]
+    except pynvml.NVMLError:  # as when a card has fallen off its bus
+        return []
     finally:
         pynvml.nvmlShutdown()
     if (allowed := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:

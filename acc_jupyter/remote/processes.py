@@ -9,15 +9,23 @@ import psutil
 
 from acc_jupyter.protocol.site import MARKER
 
+_TAG = "acc-host="
 ROLE = "ACC_ROLE"
 """Set for the user's own processes: `kernel`, or a script's request."""
+
+
+def tag(marker: str, role: str = "") -> str:
+    """For the end of a system shell's command line, since macOS hides such a process's environment."""
+    return f"{_TAG}{marker} {role}"
 
 
 def _marked(process: psutil.Process, marker: str, role: str | None) -> bool:
     with contextlib.suppress(psutil.Error, OSError):
         variables = process.environ()
-        ours = f"{variables.get(MARKER)}/".startswith(f"{marker}/")
-        return ours and (role is None or (ROLE in variables and role in ("any", variables[ROLE])))
+        host, own_role = variables.get(MARKER), variables.get(ROLE)
+        if not variables and (last := "".join(process.cmdline()[-1:])).startswith(_TAG):
+            host, _, own_role = last.removeprefix(_TAG).partition(" ")
+        return f"{host}/".startswith(f"{marker}/") and (role is None or (bool(own_role) and role in ("any", own_role)))
     return False
 
 

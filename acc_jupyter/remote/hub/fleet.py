@@ -163,7 +163,9 @@ class Fleet:
     @property
     def booting(self) -> bool:
         lives = self._journal.state.lives
-        return any(member.rank not in lives and not self._is_lost(member) for member in self.members)
+        return any(
+            member.rank not in lives and not member.peer and not self._is_lost(member) for member in self.members
+        )
 
     def tick(self) -> None:
         """Once a second."""

@@ -90,7 +90,7 @@ class Jobs:
         self._feed.end_floods(view.request)
         self._feed.publish(view.request, outcome)
         self._journal.save()
-        if job.down and not state.unfinished_jobs:
+        if job.down and not state.unfinished_jobs and state.launched:
             self.on_last("Its jobs have ended, and --down was given.")
 
     async def _carry_out(self, run: Run, view: m.JobView, job: m.Job) -> None:

@@ -28,8 +28,14 @@ class State(m.Message):
     limits: m.Limits = msgspec.field(default_factory=m.Limits)
     extension_s: float = 0
     used_s: float = 0
+    extended_until_s: float = 0
+    """The `used_s` up to which an extension counts as activity."""
     ray_port: int = 0
     launched: bool = False
+    missed_sync: set[int] = set()
+    syncs: int = 0
+    syncer: str = ""
+    """The client that last changed the work folder, and how often that has been another than before."""
     suspect: str = ""
     """The cell after which the hosts were not known to be in step."""
     out_of_step: str = ""
@@ -46,7 +52,11 @@ class Logged(m.Message):
     """The rank that it came from, and its number there."""
 
 
-Entry = State | m.Request | Logged
+class Clock(m.Message):
+    used_s: float
+
+
+Entry = State | m.Request | Logged | Clock
 _decode = msgspec.msgpack.Decoder(Entry).decode
 
 
@@ -114,6 +124,8 @@ class Journal:
             state.taken[entry.client] = entry.number
             if len(state.taken) > _CLIENTS_REMEMBERED:
                 del state.taken[next(iter(state.taken))]
+        elif isinstance(entry, Clock):
+            state.used_s = entry.used_s
         else:
             self.state = entry
 

@@ -6,7 +6,7 @@ import time
 from acc_jupyter.protocol import messages as m
 from acc_jupyter.remote.hub.feed import Feed
 from acc_jupyter.remote.hub.fleet import Fleet
-from acc_jupyter.remote.hub.journal import Journal
+from acc_jupyter.remote.hub.journal import Clock, Journal
 from acc_jupyter.remote.peer import spawn
 from acc_jupyter.units import format_duration
 
@@ -21,6 +21,7 @@ class Lifetime:
     def __init__(self, fleet: Fleet, journal: Journal, feed: Feed) -> None:
         self._fleet, self._journal, self._feed = fleet, journal, feed
         self._ticked = self._saved = self._active = time.monotonic()
+        self._active += max(0, journal.state.extended_until_s - journal.state.used_s)
         self._warned: set[str] = set()
         self._ending = False
         self._spared_until = 0.0
@@ -30,12 +31,14 @@ class Lifetime:
         self._active = max(self._active, time.monotonic())
 
     def spare(self, seconds: float) -> None:
-        """Lets the client of a restarted cluster arrive with new limits, before the spent ones end it again."""
+        """Lets a client arrive and finish the launch. After a stop, it may bring new limits for those that ran out."""
         self._spared_until = time.monotonic() + seconds
 
     def extend(self, seconds: float) -> None:
         self._active += seconds
-        self._journal.state.extension_s += seconds
+        state = self._journal.state
+        state.extension_s += seconds
+        state.extended_until_s = state.used_s + self._active - time.monotonic()
         self._journal.save()
 
     @property
@@ -70,7 +73,7 @@ class Lifetime:
         state.used_s, self._ticked = state.used_s + now - self._ticked, now
         if now - self._saved > _SAVE_EVERY_S:
             self._saved = now
-            self._journal.save()
+            self._journal.append(Clock(state.used_s))
         if active:
             self.touch()
         if self._ending:
@@ -110,7 +113,7 @@ class Lifetime:
         message = m.End("\n".join(filter(None, [reason, *endings, jobs[-1].last_lines if jobs else ""])), keep_disk)
         self._journal.save()
         self._feed.notice("", f"This cluster is ending. {reason}")
-        fleet.lease_s = 1
+        fleet.lease_s = 0
         while True:  # for a host that is reconnecting just now
             for member in reversed(fleet.members):
                 if member.peer:

@@ -11,7 +11,7 @@ import uvloop
 from acc_jupyter.errors import AccError, KernelDied
 from acc_jupyter.protocol import messages as m
 from acc_jupyter.remote.host import Host
-from acc_jupyter.remote.hub import cells
+from acc_jupyter.remote.hub import cells, step_check
 from acc_jupyter.remote.hub.door import Door
 from acc_jupyter.remote.hub.feed import Feed
 from acc_jupyter.remote.hub.fleet import Fleet
@@ -34,8 +34,7 @@ class Hub:
     def __init__(self, host: Host) -> None:
         site = host.site
         booted_s = max(0.0, time.time() - (host.folder / "key").stat().st_mtime)
-        idle_s = None if site.idle_s is None else max(site.idle_s, _SETTLING_S)
-        fresh = State(limits=m.Limits(idle_s=idle_s, time_s=site.time_limit_s), used_s=booted_s)
+        fresh = State(limits=m.Limits(idle_s=site.idle_s, time_s=site.time_limit_s), used_s=booted_s)
         journal = self._journal = Journal(host.folder / "journal", fresh)
         feed = self._feed = Feed(journal)
         fleet = self._fleet = Fleet(site, journal, feed)
@@ -47,6 +46,7 @@ class Hub:
         operations = Operations(site, fleet, journal, self._relay, ownership, check, kernels, self._jobs)
         self._requests = Requests(fleet, journal, feed, operations)
         self._lifetime = Lifetime(fleet, journal, feed)
+        self._lifetime.spare(_SETTLING_S)
         fleet.on_reboot = self._rebooted
         ownership.give_way = self._requests.give_way
         self._requests.on_activity = self._lifetime.touch
@@ -55,11 +55,12 @@ class Hub:
     def _rebooted(self) -> None:
         """The hosts were stopped and started. What was running then must not run again."""
         error = KernelDied("The hosts were restarted.", "run it again.")
-        self._requests.abandon(error)
-        self._jobs.abandon(error)
         self._lifetime.spare(_SETTLING_S)
         state = self._journal.state
-        state.lives, state.ray_port, state.launched = {}, 0, False
+        state.lives = {rank: life for rank, life in state.lives.items() if self._fleet.members[rank].peer}
+        state.launched = False
+        self._requests.abandon(error)
+        self._jobs.abandon(error)
 
     async def welcome(self, sock: socket.socket, hello: m.Wire) -> None:
         match hello:
@@ -98,6 +99,7 @@ class Hub:
             time_left_s=self._lifetime.time_left_s,
             used_s=state.used_s,
             busy=self._active,
+            queued=len(state.queue),
             out_of_step=state.out_of_step,
             ray=self._ownership.ray,
             last_cell=state.last_cell,
@@ -108,18 +110,45 @@ class Hub:
         query = ask.query
         if isinstance(query, m.Extend):
             self._lifetime.extend(query.seconds)
-        if isinstance(query, m.Describe | m.Extend):
+        elif isinstance(query, m.Limit):
+            self._journal.state.limits = query.limits
+            self._journal.save()
+            self._lifetime.touch()
+        elif isinstance(query, m.CallOff):
+            return self._relay.call_off(query.stream)
+        if isinstance(query, m.Describe | m.Extend | m.Limit):
             return self._describe()
         members = self._fleet.members[:1] if ask.hosts == [] else self._fleet.numbered(ask.hosts)
         if isinstance(query, m.Stack):
             return await cells.places(self._fleet, members)
-        if isinstance(query, m.Secrets | m.Manifest):
+        if isinstance(query, m.Manifest):
+            return await self._manifest()
+        if isinstance(query, m.Secrets):
             await self._fleet.require(members)
         answers = await self._fleet.ask(members, query, timeout=1e9 if isinstance(query, m.Shell) else 30)
         errors = [answer for answer in answers.values() if isinstance(answer, AccError)]
         if errors and not isinstance(query, m.Memory):
             raise errors[0]
         return {member.number: answer for member, answer in answers.items() if not isinstance(answer, AccError)}
+
+    async def _manifest(self) -> tuple[int, dict[str, bytes]]:
+        """The count of syncs, and each synced file's digest, which is empty where the hosts differ."""
+        missing = await self._fleet.absent(self._fleet.members)
+        run = self._requests.current
+        # A sync that is under way may not be in it yet, so then it is good for no request.
+        unsettled = run and run.step and run.step.waiting and isinstance(run.step.do.action, m.Sync)
+        syncs = -1 if unsettled else self._journal.state.syncs
+        found = (await self._fleet.ask(set(self._fleet.members) - set(missing), m.Manifest(), timeout=30)).values()
+        if error := next((each for each in found if isinstance(each, AccError)), None):
+            raise error
+        agreed = set.intersection(*(set(each.items()) for each in found))
+        return syncs, {name: b"" for each in found for name in each} | dict(agreed)
+
+    def _hosts_at_work(self) -> bool:
+        members = self._fleet.members
+        if self._journal.state.out_of_step:  # a device that waits in a collective looks as busy as one that works
+            members = list(step_check.behind({member: member.status.ledger for member in members}))
+        return any(member.peer and member.status.active for member in members)
 
     @property
     def _active(self) -> bool:
@@ -129,7 +158,7 @@ class Hub:
             or bool(self._jobs.current and self._jobs.current.step)
             or self._relay.busy
             or bool(ray and ray.busy)
-            or any(member.peer and member.status.active for member in self._fleet.members)
+            or self._hosts_at_work()
         )
 
     async def run(self) -> None:

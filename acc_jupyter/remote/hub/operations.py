@@ -2,12 +2,12 @@
 
 import msgspec
 
-from acc_jupyter.errors import AccError
+from acc_jupyter.errors import AccError, LinkError
 from acc_jupyter.protocol import messages as m
 from acc_jupyter.protocol.site import Site
 from acc_jupyter.remote.hub import jobs
 from acc_jupyter.remote.hub.cells import Cell, still_running
-from acc_jupyter.remote.hub.fleet import Fleet, Member
+from acc_jupyter.remote.hub.fleet import Fleet, Member, named
 from acc_jupyter.remote.hub.journal import Journal
 from acc_jupyter.remote.hub.kernels import Kernels
 from acc_jupyter.remote.hub.ownership import Ownership
@@ -44,7 +44,9 @@ class Operations:
             case m.Collect():
                 await self._collect(run, operation)
             case m.Sync():
-                missing = await self._fleet.absent(self._fleet.members)
+                if missing := await self._fleet.absent(self._fleet.members):
+                    self._journal.state.missed_sync |= {member.rank for member in missing}
+                    self._journal.save()
                 await self._deliver(run, operation, [member for member in self._fleet.members if member not in missing])
             case m.Upload():
                 await self._fleet.require(run.members)
@@ -83,15 +85,13 @@ class Operations:
 
     async def _configure(self, run: Run, configure: m.Configure) -> None:
         state, members = self._journal.state, self._fleet.members
-        state.limits = configure.limits
-        self._journal.save()
         await self._fleet.require(members)
         first_time = not all(member.status.ray_started for member in members)
         await run.everywhere(
             m.Prepare(configure.workload, jobs.peers(self._site, self._fleet, "SKYPILOT_SETUP_")), members
         )
         state.workload = configure.workload
-        if not state.ray_port:
+        if not members[0].status.ray_started:
             state.ray_port = (await run.everywhere(m.PickPort("ray"), members[:1]))[members[0]].number
         self._journal.save()
         if first_time:
@@ -112,6 +112,8 @@ class Operations:
         if len(members) == total and (error := self._check.error()) and self._ownership.kernels_exist:
             raise error
         await self._kernels.ready(run, members)
+        if outdated := [member for member in members if member.rank in self._journal.state.missed_sync]:
+            raise LinkError(f"The link to {named(outdated)} came back too late for its files.", "run the cell again.")
         numbers = sorted(member.number for member in members)
         if len(members) < total:
             execute = msgspec.structs.replace(execute, partners="" if in_doubt else format_hosts(numbers))
@@ -120,7 +122,11 @@ class Operations:
         step = run.begin(execute, members)
         run.say(m.Started(numbers, total))
         cell = Cell(run, step, self._fleet)
-        await cell.see_through()
+        known_before = self._check.error()
+        try:
+            await cell.see_through()
+        finally:
+            self._check.judge(run.id, orderly=len(members) == total and not (step.troubled or step.waiting))
 
         outcome = run.outcome
         outcome.failures = {
@@ -129,8 +135,6 @@ class Operations:
             if done.failure and not (done.failure.ename == "KeyboardInterrupt" and member in cell.signalled)
         }
         outcome.interrupted = run.interrupts > 0
-        known_before = self._check.error()
-        self._check.judge(run.id, orderly=len(members) == total and not (step.troubled or step.waiting))
         problem: AccError | None = step.error(total) or (None if known_before else self._check.error())
         if problem := problem or (still_running(step.waiting) if step.waiting else None):
             raise problem

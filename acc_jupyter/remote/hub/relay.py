@@ -2,8 +2,10 @@
 
 import asyncio
 import collections
+import math
 import socket
 import threading
+import time
 from dataclasses import dataclass, field
 
 from acc_jupyter.protocol.messages import Join
@@ -23,11 +25,12 @@ class Relay:
     def __init__(self) -> None:
         self._meetings: dict[str, _Meeting] = {}
         self._called_off: collections.deque[str] = collections.deque(maxlen=100)
-        self._transfers: set[str] = set()
+        self._moved = -math.inf
 
     @property
     def busy(self) -> bool:
-        return bool(self._transfers)
+        """A transfer that has stalled is not."""
+        return time.monotonic() - self._moved < 2
 
     def join(self, sock: socket.socket, join: Join) -> None:
         sock.setblocking(True)
@@ -46,14 +49,12 @@ class Relay:
             del self._meetings[join.stream]
             threading.Thread(target=self._carry, args=(meeting,), daemon=True).start()
 
+    def _note_movement(self) -> None:
+        self._moved = time.monotonic()
+
     def _carry(self, meeting: _Meeting) -> None:
         assert meeting.origin and meeting.terms
-        if meeting.terms.activity:  # the hosts give up on a transfer that stalls, so this cannot last for ever
-            self._transfers.add(meeting.terms.stream)
-        try:
-            splice(meeting.origin, meeting.peers)
-        finally:
-            self._transfers.discard(meeting.terms.stream)
+        splice(meeting.origin, meeting.peers, self._note_movement if meeting.terms.activity else lambda: None)
 
     def _expire(self, stream: str) -> None:
         if meeting := self._meetings.pop(stream, None):

@@ -25,7 +25,10 @@ class Requests:
             return
         if isinstance(request.operations[0], m.Restart | m.Free):  # these must get past a cell that is stuck
             self.abandon(KernelDied("The kernels were ended by %acc_restart or %acc_free.", "run the cell again."))
+        ahead = next(iter(self._journal.state.queue.values()), None)
         self._journal.append(request)
+        if ahead and ahead.client != request.client and any(isinstance(op, m.Execute) for op in ahead.operations):
+            self._feed.notice(request.id, "Waiting for a cell that is already running. %acc_logs follows it.")
         self.advance()
 
     def give_way(self) -> None:
@@ -43,7 +46,7 @@ class Requests:
         run = self.current
         if run and self._task and run.id == request:
             run.interrupts += 1
-            if run.step and run.step.waiting and isinstance(run.step.do.action, m.Execute):
+            if run.step and isinstance(run.step.do.action, m.Execute):
                 run.step.wake()
             else:
                 spawn(self._fleet.ask(self._fleet.members, m.Signal(request), timeout=15))
@@ -61,9 +64,10 @@ class Requests:
     async def _carry_out(self, run: Run, request: m.Request) -> None:
         outcome = run.outcome
         try:
-            if request.hosts is not None:  # their numbers are known only once they have reported
-                await self._fleet.absent(self._fleet.members)
-            for operation in request.operations:
+            # After a restart of the hub, hosts' numbers are known only once they have reported.
+            await self._fleet.absent(self._fleet.members)
+            outcome.stale = not self._files_are_as_expected(request)
+            for operation in [] if outcome.stale else request.operations:
                 await self._operations.perform(run, operation)
                 if outcome.failures or outcome.interrupted:
                     break
@@ -71,6 +75,21 @@ class Requests:
         except Exception as error:
             outcome.problem = problem_of(error)
         self._finish(run)
+
+    def _files_are_as_expected(self, request: m.Request) -> bool:
+        state = self._journal.state
+        if back := [rank for rank in state.missed_sync if self._fleet.members[rank].peer]:
+            state.missed_sync -= set(back)
+            state.syncer, state.syncs = "", state.syncs + 1
+            self._journal.save()
+        if request.synced is None or state.syncer == request.client:
+            return True
+        if request.synced != state.syncs:
+            return False
+        if isinstance(request.operations[0], m.Sync):
+            state.syncer, state.syncs = request.client, state.syncs + 1
+            self._journal.save()
+        return True
 
     def _finish(self, run: Run) -> None:
         if run.id in self._journal.state.queue:

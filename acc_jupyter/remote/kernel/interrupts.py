@@ -7,6 +7,7 @@ from types import CodeType, FrameType
 from typing import TypeVar
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
+_SWALLOW_EXCEPTIONS = ("__del__", "_xla_gc_callback")
 _protected: set[CodeType] = set()
 _interruptible: set[CodeType] = set()
 
@@ -25,7 +26,7 @@ def interruptible(function: _Function) -> _Function:
 
 def _handle(number: int, frame: FrameType | None) -> None:
     while frame is not None:
-        if frame.f_code in _protected:
+        if frame.f_code in _protected or frame.f_code.co_name in _SWALLOW_EXCEPTIONS:
             threading.Timer(0.01, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
             return
         if frame.f_code in _interruptible:

@@ -4,8 +4,11 @@ Collectives are matched by order alone, so a host that launches one more than it
 wrong, with no error. JAX has no public hook for this. `watch` proves the private ones on the spot.
 """
 
+import contextlib
+import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
 import jax
@@ -15,6 +18,11 @@ from acc_jupyter.protocol.messages import Ledger, Tally
 from acc_jupyter.remote.kernel.brake import LAUNCHES, Brake
 from acc_jupyter.remote.kernel.interrupts import protected
 from acc_jupyter.units import format_hosts, parse_hosts
+
+
+def _stop_at_the_next_call(frame: FrameType, event: str, argument: Any) -> None:
+    if event == "call" and frame.f_code.co_name.endswith("cache_miss"):
+        raise KeyboardInterrupt
 
 
 class Launches:
@@ -28,9 +36,17 @@ class Launches:
         # Part of every jit cache's key, so a fenced cell takes the slow path, where a launch can be refused in time.
         self._partners = jax.make_user_context(None)
 
-    def begin_cell(self, partners: str | None) -> None:
+    @contextlib.contextmanager
+    def cell(self, partners: str | None) -> Iterator[None]:
+        """The fence is this thread's alone, so that threads from earlier cells keep pace with their peers."""
         self._first = True
-        self._partners.set_global(partners)
+        try:
+            with contextlib.nullcontext() if partners is None else self._partners(partners):
+                yield
+        finally:
+            if self._partners.get_global() is not None:
+                self._partners.set_global(None)
+                sys.setprofile(None)
 
     def watch(self) -> bool:
         """Install the hooks, and say whether they work with this JAX."""
@@ -70,7 +86,12 @@ class Launches:
 
     def _passed(self, group: str) -> None:
         if group == self._everyone:
-            self._brake.gate(LAUNCHES)
+            try:
+                self._brake.gate(LAUNCHES)
+            except KeyboardInterrupt:
+                # Not yet: its result would be dropped, and the weights that were donated to it are gone.
+                self._partners.set_global("")
+                sys.setprofile(_stop_at_the_next_call)
 
     @protected
     def _after_cached_call(self, function: Any, args: Any, kwargs: Any, result: Any) -> None:
@@ -92,13 +113,19 @@ class Launches:
         @protected
         def first_call(executable: Any, *args: Any) -> Any:
             self._seen.add("first call")
+            name, results = executable.name.partition("(")[2][:-1], executable.out_handler.out_avals
             shardings = [*executable.out_handler.out_shardings, *executable.in_handler.in_shardings]
             if not (shardings and (group := self._group(shardings[0]))):
                 return execute(executable, *args)
             self._admit(group)
-            outputs = execute(executable, *args)
-            name = executable.name.partition("(")[2][:-1]
-            self._record(group, f"{name}{outputs[0].shape if outputs else ''}")
+            before = self.ledger.get(group, Tally())
+            # Before, since a first launch may wait inside for peers that never come.
+            self._record(group, f"{name}{results[0].shape if results else ''}")
+            try:
+                outputs = execute(executable, *args)
+            except Exception:
+                self.ledger[group] = before
+                raise
             self._passed(group)
             return outputs
 

@@ -1,6 +1,7 @@
 """Cells and pushes run on the main thread. Queries and pulls are served beside it, so they work while it is stuck."""
 
 import builtins
+import contextlib
 import faulthandler
 import getpass
 import os
@@ -75,6 +76,9 @@ class Kernel:
     def _ledger(self) -> m.Ledger:
         return self._launches.ledger.copy() if self._launches else {}
 
+    def _among(self, partners: str | None) -> contextlib.AbstractContextManager[None]:
+        return self._launches.cell(partners) if self._launches else contextlib.nullcontext()
+
     def _keep_evidence(self) -> None:
         if self._cell:
             hidden = self._shell.user_ns_hidden
@@ -103,11 +107,10 @@ class Kernel:
     def _execute(self, request: str, cell: m.Execute) -> m.Done:
         self._brake.reset()
         self._cell = request, cell
-        if self._launches:
-            self._launches.begin_cell(cell.partners)
         settings = staleness.read_once() if self._with_jax and "env" in cell.code else None
         try:
-            error = self._run(cell.code)
+            with self._among(cell.partners):
+                error = self._run(cell.code)
         except BaseException as outside_the_cell:
             error = outside_the_cell
             self._shell.showtraceback(running_compiled_code=True)
@@ -141,9 +144,8 @@ class Kernel:
                 case m.Commit():
                     self._namespace.update(staged)
                 case m.Comm():
-                    if self._launches:
-                        self._launches.begin_cell(partners="")
-                    self._shell.deliver(do.action)
+                    with self._among(""):
+                        self._shell.deliver(do.action)
         finally:
             self._shell.flush_traceback()
             self._outlet.flush()
@@ -160,7 +162,7 @@ class Kernel:
     def _report(self, channel: Channel, do: m.Do, perform: Callable[[m.Do], m.Done]) -> None:
         try:
             done = perform(do)
-        except Exception as error:
+        except BaseException as error:  # a module that calls `sys.exit` must not take the variables with it
             done = m.Done(problem=m.Problem.of(error))
         done.request, done.step, done.ledger = do.request, do.step, self._ledger
         channel.send(done)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+import traceback
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,9 +15,10 @@ from IPython.core.displaypub import DisplayPublisher
 from traitlets import Type
 from traitlets.config import Config
 
-from acc_jupyter.protocol.messages import Clear, Comm, Display, Failure
+from acc_jupyter.protocol.messages import Clear, Comm, Display, Failure, sendable
 from acc_jupyter.remote.kernel.outlet import Outlet
 
+_LONGEST = 100_000
 # Output widgets capture by the id of the current request. The notebook puts its own in place of this.
 _PARENT = {"header": {"msg_id": "remote"}}
 
@@ -70,7 +72,9 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
         lines: list[str] = []
         if self.shown:
             lines, self.shown = self.shown[1], None
-        return Failure(type(error).__name__, str(error), lines)
+        # `traceback` copes with an exception whose `__str__` raises.
+        value = str(traceback.TracebackException.from_exception(error, limit=0, compact=True))
+        return Failure(type(error).__name__, sendable(value[:_LONGEST]), [sendable(line[:_LONGEST]) for line in lines])
 
     def get_parent(self) -> dict[str, Any]:
         return _PARENT

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import os
+import shlex
 import shutil
 import subprocess
 from collections.abc import Sequence
@@ -54,7 +55,7 @@ class Scripts:
             started.callback(stdout.start)
             started.callback(stderr.start)
             process = subprocess.Popen(
-                command,
+                ["sh", "-c", f"{shlex.join(command)}; exit", processes.tag(os.environ[MARKER], request)],
                 env={"PYTHONUNBUFFERED": "1", **variables, processes.ROLE: request},
                 cwd=folder,
                 stdin=subprocess.DEVNULL,

@@ -4,7 +4,9 @@ import contextlib
 import fcntl
 import os
 import pty
+import select
 import shutil
+import signal
 import socket
 import struct
 import subprocess
@@ -29,11 +31,22 @@ def forward(host: Host, dial: Dial) -> None:
     threading.Thread(target=splice, args=(host.dial(Join(dial.stream)), [server]), daemon=True).start()
 
 
-def _copy(source: int, sink: int) -> None:
+def _converse(process: subprocess.Popen[bytes], near: int, stream: socket.socket) -> None:
+    """Until the shell or its client is gone, whatever the shell has left in the background."""
     with contextlib.suppress(OSError):
-        while data := os.read(source, 1 << 16):
-            while data:
-                data = data[os.write(sink, data) :]
+        while True:
+            ended = process.poll() is not None
+            readable = select.select([near, stream.fileno()], [], [], 0.2)[0]
+            if near in readable:
+                if not (data := os.read(near, 1 << 16)):
+                    return
+                stream.sendall(data)
+            elif ended:
+                return
+            if stream.fileno() in readable:
+                if not (data := stream.recv(1024)):
+                    return
+                os.write(near, data)
 
 
 def shell(host: Host, request: Shell, variables: dict[str, str], folder: Path) -> int:
@@ -55,17 +68,13 @@ def shell(host: Host, request: Shell, variables: dict[str, str], folder: Path) -
             preexec_fn=(lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)) if request.terminal else None,
         )
         os.close(far)
-
-        def feed() -> None:
-            _copy(stream.fileno(), near)
-            if process.poll() is None:
-                process.send_signal(1)
-
-        feeding = threading.Thread(target=feed, daemon=True)
-        feeding.start()
-        _copy(near, stream.fileno())
-        status = process.wait()
-        stream.shutdown(socket.SHUT_WR)
-        feeding.join(5)
+        _converse(process, near, stream)
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(1)
     os.close(near)
+    process.send_signal(signal.SIGHUP)
+    try:
+        status = process.wait(5)
+    except subprocess.TimeoutExpired:  # it runs on as any background process would
+        status = -signal.SIGHUP
     return status if status >= 0 else 128 - status

@@ -1,9 +1,11 @@
 """A host's copy of `workdir`. It knows which files it wrote, and touches no others."""
 
+import contextlib
 import hashlib
 import importlib.util
 import io
 import os
+import pickle
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -30,10 +32,23 @@ def _digest(path: Path) -> bytes:
         return hashlib.file_digest(file, "sha256").digest()
 
 
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def _tree(root: Path) -> list[str]:
+    """Each folder before what is in it."""
+    paths = [Path(top, name) for top, folders, files in os.walk(root) for name in (*folders, *files)]
+    return [path.relative_to(root).as_posix() for path in paths if "__pycache__" not in path.parts]
+
+
+def _given(snapshot: Path) -> Path:
+    return snapshot.with_name(f"{snapshot.name}.given")
+
+
 class WorkFolder:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._snapshots: dict[Path, dict[str, Stamp]] = {}
         # On disk, for a host that is stopped and started again.
         self._list = root.with_name("synced")
         self._written = msgspec.msgpack.decode(self._list.read_bytes(), type=Written) if self._list.exists() else {}
@@ -98,32 +113,36 @@ class WorkFolder:
     def snapshot(self, target: Path) -> None:
         """A sync replaces files and never edits them, so hard links keep them as they are now."""
         target.mkdir(parents=True, exist_ok=True)
-        given = self._snapshots[target] = {}
         for name in self._written:
             if (self.root / name).is_file():
                 (target / name).parent.mkdir(parents=True, exist_ok=True)
                 (target / name).hardlink_to(self.root / name)
-                given[name] = _stamp(target / name)
 
-    def lend(self, snapshot: Path, folder: Path | None = None) -> None:
-        """Let a snapshot see what the host itself has written, such as checkpoints and what `setup` made."""
-        for path in (folder or self.root).iterdir():
-            name = path.relative_to(self.root).as_posix()
-            if (snapshot / name).is_dir() and path.is_dir():
-                self.lend(snapshot, path)
-            elif name not in self._written and path.name != "__pycache__" and not os.path.lexists(snapshot / name):
-                (snapshot / name).symlink_to(path)
+    def lend(self, snapshot: Path) -> None:
+        """As its job starts, add what the host itself has written, such as checkpoints and what `setup` made."""
+        for name in _tree(self.root):
+            path, copy = self.root / name, snapshot / name
+            with contextlib.suppress(FileExistsError, FileNotFoundError, NotADirectoryError):
+                if _is_folder(path):
+                    copy.mkdir()
+                elif not (name in self._written and self._is_ours(name)):
+                    copy.unlink(missing_ok=True)
+                    os.link(path, copy, follow_symlinks=False)
+        given = {name: _stamp(snapshot / name) for name in _tree(snapshot) if not _is_folder(snapshot / name)}
+        # On disk, so that a job's files are taken back even if the host is stopped under it.
+        archives.place(io.BytesIO(pickle.dumps(given)), _given(snapshot), 0o600)
 
     def take_back(self, snapshot: Path) -> None:
-        """Move what a job wrote into the work folder, and remove its snapshot."""
-        given = self._snapshots.pop(snapshot, {})
-        for path in [Path(top, name) for top, folders, files in os.walk(snapshot) for name in (*folders, *files)]:
-            name = path.relative_to(snapshot).as_posix()
-            target = self.root / name
-            if (path.is_symlink() and path.readlink() == target) or "__pycache__" in name:
-                continue
-            if path.is_dir() and not path.is_symlink():
-                target.mkdir(parents=True, exist_ok=True)
-            elif _stamp(path) != given.get(name):
-                path.replace(target)
+        """Do in the work folder what a job did in its snapshot, and remove that."""
+        if _given(snapshot).exists():
+            given = pickle.loads(_given(snapshot).read_bytes())
+            for name, stamp in given.items():
+                if _stamp(snapshot / name) is None and name not in self._written and _stamp(self.root / name) == stamp:
+                    (self.root / name).unlink()
+            for name in _tree(snapshot):
+                if _is_folder(snapshot / name):
+                    (self.root / name).mkdir(exist_ok=True)
+                elif _stamp(snapshot / name) != given.get(name):
+                    (snapshot / name).replace(self.root / name)
+            _given(snapshot).unlink()
         shutil.rmtree(snapshot)

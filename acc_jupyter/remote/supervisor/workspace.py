@@ -26,10 +26,16 @@ class Workspace:
         self._secrets: dict[str, str] = {}
         self._installed: list[str] = []
         self.runtime_variables: dict[str, str] = {}
+        self._running_job: Path | None = None
+        for interrupted in filter(Path.is_dir, list(host.folder.glob("jobs/*"))):
+            self.files.take_back(interrupted)
 
-    def keep_secrets(self, secrets: m.Secrets) -> None:
-        self._secrets = secrets.values if secrets.only else self._secrets | secrets.values
+    def keep_secrets(self, secrets: m.Secrets) -> bool:
+        """Returns whether they have changed."""
+        before = self._secrets
+        self._secrets = secrets.values if secrets.only else before | secrets.values
         self._masker.learn(secrets.values.values())
+        return self._secrets != before
 
     def variables(self, environment: Environment | None = None) -> dict[str, str]:
         environment = environment or self.environment
@@ -81,12 +87,13 @@ class Workspace:
         folder = self._job_folder(request)
         await asyncio.to_thread(self.files.lend, folder)
         variables = self.variables() | job.variables | {"SKYPILOT_NODE_RANK": str(self._host.rank)} | job.envs
-        script = folder.with_name(f"{request}.sh")
+        script, self._running_job = folder.with_name(f"{request}.sh"), folder
         try:
             return await self._scripts.run(request, scripts.shell_command(job.script, script), variables, folder)
         finally:
             await scripts.cancel(request)  # whatever it left behind would keep the devices
             script.unlink()
+            self._running_job = None
             await asyncio.to_thread(self.files.take_back, folder)
 
     async def sync(self, request: str, sync: m.Sync) -> list[str]:
@@ -111,7 +118,10 @@ class Workspace:
         return self.files.adopt([path for _, path in archives.tree(root)])
 
     def download(self, download: m.Download) -> m.Parcel:
-        if not (source := self._path(download.source)).exists():
+        source = self._path(download.source)
+        if self._running_job and (newer := self._running_job / download.source).exists():
+            source = newer
+        if not source.exists():
             raise AccError(f"There is no file or folder {download.source}.", "paths start at the work folder.")
         entries = archives.tree(source)
         return streams.offer(self._host.dial, lambda file: archives.write(entries, file), archives.size_of(entries))[0]
