@@ -68,7 +68,7 @@ def send(dial: Dialer, join: Join, write: Writer, moved: Callable[[int], None] |
             file.flush()
         finally:
             file.raw.close()  # so that nothing is flushed into a broken stream later
-        # A tunnel may drop what it still holds when its local end closes, so let the far end close first.
+        # A tunnel may drop what it still holds when its local end closes, so let the far end finish first.
         with contextlib.suppress(OSError):
             sock.recv(1)
 
@@ -86,6 +86,9 @@ def opened(
         raise ConnectionResetError(CUT_SHORT) from None
     with sock:
         yield io.BufferedReader(_Metered(sock, moved), 1 << 16)
+        if not origin:  # Kubernetes holds a close back for a second, so the sender is told with a byte
+            with contextlib.suppress(OSError):
+                sock.send(b"\0")
 
 
 def offer(dial: Dialer, write: Writer, size: int) -> tuple[Parcel, threading.Thread | None]:
