@@ -17,7 +17,7 @@ from acc_jupyter.display import screen
 from acc_jupyter.display.stages import Stages, Transfer
 from acc_jupyter.display.transcript import Transcript
 from acc_jupyter.display.widgets import WidgetRelay
-from acc_jupyter.errors import AccError, LinkError, RemoteError
+from acc_jupyter.errors import AccError, KernelDied, LinkError, RemoteError
 from acc_jupyter.link.connection import REACH_S, Call, Link
 from acc_jupyter.link.workdir import Workdir
 from acc_jupyter.protocol import archives, streams
@@ -89,6 +89,8 @@ class Session:
         self.link, self.total = link, total
         self.workdir: Workdir | None = None
         self.widgets = WidgetRelay(self._to_widget)
+        self.hardware_trouble: Callable[[], str] = str
+        """What the provider knows to be wrong with the hosts. The hub sees only that one fell silent."""
         self._waiting = 0
 
     def keep_in_step(self, root: Path | None) -> None:
@@ -234,7 +236,10 @@ class Session:
         if outcome.failures:
             raise _remote_error(outcome.failures, self.total, outcome.problem)
         if outcome.problem:
-            raise outcome.problem.error()
+            error = outcome.problem.error()
+            if isinstance(error, KernelDied) and (trouble := self.hardware_trouble()):
+                raise KernelDied(f"{error.cause}\n{trouble}", error.next_step)
+            raise error
 
     def receive(self, parcels: Mapping[int, m.Parcel], read: Callable[[IO[bytes]], _Content]) -> dict[int, _Content]:
         """Read what hosts have offered. All at once, since each waits only so long for its stream to be taken."""

@@ -66,6 +66,12 @@ class Handle(View):
             self._let_go()
         return error
 
+    def _hardware_trouble(self) -> str:
+        try:
+            return planner.provider(self.record.kind).inspect(self.record).detail
+        except AccError:
+            return ""
+
     @property
     def connected(self) -> bool:
         return bool(self._session and not self._session.link.closed and not self._session.link.down_for)
@@ -109,6 +115,7 @@ class Handle(View):
                 raise error
             self._session = Session(self._link(), self.record.site.hosts)
             self._session.link.on_reconnect = self._reconnected
+            self._session.hardware_trouble = self._hardware_trouble
             if self.record.workdir and (workdir := Path(self.record.workdir)).is_dir():
                 self._session.keep_in_step(workdir)
         return self._session

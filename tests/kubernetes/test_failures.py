@@ -26,8 +26,8 @@ def run(user, admin, namespace, monkeypatch):
 
 
 def test_an_image_that_cannot_be_pulled_is_named_and_its_name_is_free_again(user, run):
-    record = run(image_id="docker:local/absent:1")
-    user.until(record, "failed", "The image local/absent:1 cannot be pulled")
+    record = run(image_id="docker:127.0.0.1:1/absent:1")
+    user.until(record, "failed", "The image 127.0.0.1:1/absent:1 cannot be pulled")
     user.provider.release(record)
     user.until(run(), "running")
 

@@ -12,6 +12,7 @@ import pytest
 
 import acc_jupyter as acc
 from acc_jupyter import state
+from acc_jupyter.errors import KernelDied
 from tests import support
 from tests.kubernetes import nodes, rig
 from tests.support import wait_for
@@ -63,8 +64,9 @@ def test_a_slice_works_through_a_tunnel_that_breaks(admin, namespace, gateway, a
     assert acc.launch(SLICE, name="train").pull("n") == 1
 
     admin.delete("Pod", pods[1]["metadata"]["name"], namespace)
-    wait_for(lambda: cluster.status().state == "failed")
-    assert pods[1]["metadata"]["name"] in cluster.status().detail
+    with pytest.raises(KernelDied, match=f"Pod {pods[1]['metadata']['name']} was deleted"):
+        cluster.run("import time; time.sleep(600)")
+    assert cluster.status().state == "failed"
     cluster.down()
     assert admin.ours(namespace) == []
 

@@ -200,7 +200,7 @@ def test_a_quota_used_up_after_the_check_leaves_nothing(user, admin, namespace):
 
 def test_pods_that_never_start_are_deleted_with_no_client(user, admin, namespace, monkeypatch):
     monkeypatch.setattr(lifecycle, "START_SECONDS", 3)
-    record = user.create(image_id="docker:local/absent:1", num_nodes=2, cpus=0.1)
+    record = user.create(image_id="docker:127.0.0.1:1/absent:1", num_nodes=2, cpus=0.1)
     wait_for(lambda: not admin.ours(namespace))
     assert user.provider.inspect(record).state == "gone"
 
