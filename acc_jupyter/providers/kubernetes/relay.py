@@ -34,7 +34,7 @@ class Relay:
 
     def __init__(self, remote: socket.socket, local: socket.socket) -> None:
         self._remote, self._local = remote, local
-        self._received = bytearray()
+        self._received: list[bytes] = []
         self._to_remote = self._to_local = memoryview(b"")
         self._pong = b""
         self._channel = 0
@@ -94,14 +94,14 @@ class Relay:
             while self._open and size < _CHUNK:
                 data = self._remote.recv(_CHUNK)
                 self._open = bool(data)
-                self._received += data
+                self._received.append(data)
                 size += len(data)
         return size > 0 or not self._open
 
     def _unframe(self) -> bytes:
         """The data of every whole frame received."""
         data, start = [], 0
-        received = memoryview(bytes(self._received))
+        received = memoryview(b"".join(self._received))
         while len(received) >= start + 2:
             opcode, size = received[start] & 0x0F, received[start + 1]
             body = start + 2 + {126: 2, 127: 8}.get(size, 0)
@@ -123,5 +123,5 @@ class Relay:
                     data.append(payload)
                 elif payload:
                     self._open = False  # The error channel: nothing listens there, or the pod has gone.
-        del self._received[:start]
+        self._received = [bytes(received[start:])]
         return b"".join(data)
