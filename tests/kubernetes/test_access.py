@@ -84,6 +84,16 @@ def test_the_four_needed_rules_are_enough_to_launch_list_and_release(user, sign_
     assert admin.ours(namespace) == []
 
 
+def test_two_people_with_one_login_name_never_meet(user, sign_in, admin, namespace):
+    first = user.create(cpus=0.1)
+    sign_in(admin.account(namespace))
+    assert user.provider.clusters("", "ada") == []
+    second = user.create(cpus=0.1)
+    assert user.provider.clusters("", "ada") == [second]
+    sign_in(None)
+    assert user.provider.clusters("", "ada") == [first]
+
+
 def test_unseen_nodes_are_tried_only_with_a_selector_that_names_the_card(user, sign_in, admin, namespace):
     sign_in(admin.account(namespace, lambda kind, rules: [] if kind == "ClusterRole" else rules))
     selectors = [{"team": "vision"}, {"nvidia.com/gpu.product": "Tesla-T4"}, {"nvidia.com/gpu.product": "NVIDIA-L4"}]

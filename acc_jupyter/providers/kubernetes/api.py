@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
@@ -153,6 +154,13 @@ class Api:
         path = f"{ref.path()}?{urlencode(query | selectors)}"
         with self._network(), self._open("GET", path, ref.permission("watch"), None, seconds + 5) as response:
             yield from response
+
+    def username(self) -> str:
+        """Who the server takes us for, or nothing if it will not say."""
+        reviews = Ref("selfsubjectreviews", version="authentication.k8s.io/v1")
+        answer: Any = unless(403, 404)(self._call)("POST", reviews.path(), dict, "", {}, READ_SECONDS)
+        name = answer["status"]["userInfo"]["username"] if answer else ""
+        return re.sub(r"(?<=botocore-session)-[0-9]+", "", name)  # An assumed AWS role's name holds the time.
 
     def may(self, verb: str, ref: Ref) -> bool:
         """Whether we have a permission. A server that will not say is given the benefit of the doubt."""

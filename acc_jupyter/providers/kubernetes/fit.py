@@ -35,7 +35,7 @@ def offer(api: Api, spec: Spec, resources: Resources) -> Offer:
     quotas = threads.start(unless(403)(api.items), names.ref("resourcequotas", namespace), quota.Quota)
     permitted = threads.start(preflight.check_permissions, api, namespace, settings.kuberay)
     platform = scaling.platform(api)
-    place = {"namespace": namespace, "server": api.server}
+    place = {"namespace": namespace, "server": api.server, "username": api.username()}
     if settings.kuberay:
         if "ray.io" not in platform.groups:
             raise SpecError(f"{api.infra} does not have KubeRay.", "remove kuberay: plain pods need no operator.")

@@ -169,7 +169,7 @@ def _record_in(secret: Secret, api: Api) -> Record | None:
 
 def find(api: Api, namespaces: set[str], owner: str) -> list[Record]:
     """The owner's clusters in these namespaces, and in any other where we can see their pods."""
-    selector = f"{OWNER}={owner_label(owner)}"
+    selector = f"{OWNER}={owner_label(owner, api.username())}"
     anywhere = unless(403)(api.items)(Ref("pods"), Named, labelSelector=selector) or []
     listings = [
         threads.start(unless(403)(api.items), ref("secrets", namespace), Secret, labelSelector=selector)

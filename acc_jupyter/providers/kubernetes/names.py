@@ -31,8 +31,9 @@ def _digest(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()[:12]
 
 
-def owner_label(owner: str) -> str:
-    return f"{_slug(owner)}-{_digest(owner)}"
+def owner_label(owner: str, username: str) -> str:
+    """People share login names such as `ubuntu`, and JupyterHub's users share credentials, but hardly both."""
+    return f"{_slug(owner)}-{_digest(owner, username)}"
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,10 @@ class Names:
         return "kuberay" in self.record.place
 
     @property
+    def owner(self) -> str:
+        return owner_label(self.record.owner, self.record.place.get("username", ""))
+
+    @property
     def base(self) -> str:
         """Most objects' name. It holds the id, so whatever has it is this cluster's."""
         return f"acc-{_slug(self.record.name)}-{self.record.id}"
@@ -55,14 +60,14 @@ class Names:
     @property
     def secret(self) -> str:
         """The same for every launch of one owner's name, so that creating it claims that name."""
-        return f"acc-{_slug(self.record.name)}-{_digest(self.record.owner, self.record.name)}"
+        return f"acc-{_slug(self.record.name)}-{_digest(self.owner, self.record.name)}"
 
     @property
     def labels(self) -> dict[str, str]:
         return {
             "app.kubernetes.io/managed-by": "acc-jupyter",
             ID: self.record.id,
-            OWNER: owner_label(self.record.owner),
+            OWNER: self.owner,
         }
 
     @property
