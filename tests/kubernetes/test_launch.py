@@ -90,7 +90,7 @@ def test_without_simulate_the_launch_fails_for_want_of_devices(admin, namespace,
 
 
 def test_the_time_limit_frees_a_slice_with_the_notebook_killed_during_the_launch(admin, namespace, acc_home):
-    launch = f"import acc_jupyter as acc; acc.launch({SLICE | {'time_limit': '3s', 'name': 'orphan'}})"
+    launch = f"import acc_jupyter as acc; acc.launch({SLICE | {'time_limit': '15s', 'name': 'orphan'}})"
     with subprocess.Popen([sys.executable, "-c", launch]) as notebook:
         wait_for(lambda: len(admin.pods(namespace)) == 2)
         notebook.kill()
