@@ -66,8 +66,8 @@ class Lifetime(Handle):
             raise AccError(
                 f"{self.name} on {self.record.infra} cannot be stopped with its disk kept.", "%acc_down releases it."
             )
-        provider.stop(self.record)
         self.disconnect("is stopped")
+        provider.stop(self.record)
         self._summary = self._summarise("stopped", "", None)
 
     def start(self) -> None:

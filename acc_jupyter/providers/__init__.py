@@ -2,6 +2,7 @@
 
 import functools
 import pkgutil
+import threading
 from importlib.metadata import entry_points
 
 from acc_jupyter.errors import InfraError, SpecError, did_you_mean
@@ -16,6 +17,8 @@ _BUILT_IN = {
     "gcp": "acc_jupyter.providers.gcp.provider:Gcp",
     "aws": "acc_jupyter.providers.aws.provider:Aws",
 }
+_importing = threading.Lock()
+"""Cloud clients change the warning filters as they load, and two at once let warnings through."""
 
 
 @functools.cache
@@ -40,7 +43,8 @@ def provider(kind: str, config: Config) -> Provider:
             f"There is no infra called {kind!r}.{did_you_mean(kind, kinds())}", f"use one of {', '.join(kinds())}."
         )
     try:
-        found: type[Provider] = pkgutil.resolve_name(target)
+        with _importing:
+            found: type[Provider] = pkgutil.resolve_name(target)
     except ModuleNotFoundError as error:
         raise InfraError(
             f"{kind} needs the package {error.name!r}, which is not installed.",
