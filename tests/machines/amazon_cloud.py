@@ -2,7 +2,6 @@
 
 import base64
 import json
-import os
 import re
 import threading
 from pathlib import Path
@@ -42,7 +41,7 @@ class AmazonCloud:
     def __init__(self, folder: Path, network: Network, wiretap: Wiretap) -> None:
         self._network, self._wiretap = network, wiretap
         self._lock = threading.RLock()
-        os.environ["MOTO_EC2_LOAD_DEFAULT_AMIS"] = "false"
+        self._catalogue: dict[str, Response] = {}
         self.ec2 = ec2_backends[DEFAULT_ACCOUNT_ID][REGION]
         self.image = self._image()
         self._server = web.serve("127.0.0.1", self._answer)
@@ -130,6 +129,13 @@ class AmazonCloud:
             self.unlisted_for -= 1
             return _xml("DescribeInstances", "<reservationSet/>")
         return moto()
+
+    def DescribeInstanceTypes(self, fields, moto):
+        if (question := str(fields)) not in self._catalogue:  # moto is slow to write it out
+            self._catalogue[question] = moto()
+        return self._catalogue[question]
+
+    DescribeInstanceTypeOfferings = DescribeInstanceTypes
 
     def TerminateInstances(self, fields, moto):
         for vm in self._named(fields):

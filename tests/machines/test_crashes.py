@@ -60,9 +60,12 @@ def every_call(case, network, wiretap):
             return
 
 
+@pytest.mark.timeout(900)
 def test_the_client_dies(case, network, wiretap, without_hub, acc_home):
     clients = multiprocessing.get_context("forkserver")
-    clients.set_forkserver_preload([hubless.__name__, "acc_jupyter.providers.gcp.provider", "boto3"])
+    clients.set_forkserver_preload(
+        [hubless.__name__, "acc_jupyter.providers.gcp.provider", "acc_jupyter.providers.aws.provider"]
+    )
     for number in every_call(case, network, wiretap):
         client = clients.Process(target=hubless.launch_and_die, args=(case.spec, dict(os.environ), wiretap, number))
         client.start()
@@ -74,6 +77,7 @@ def test_the_client_dies(case, network, wiretap, without_hub, acc_home):
         assert case.machines() == 1, f"call {number}"
 
 
+@pytest.mark.timeout(900)
 def test_a_reply_is_lost(case, network, wiretap, without_hub, acc_home):
     for number in every_call(case, network, wiretap):
         wiretap.spoil(number)

@@ -83,6 +83,18 @@ def test_an_interrupt_withdraws_a_queued_request(google, acc_home, monkeypatch):
     assert not google.billable() and not state.names()
 
 
+def test_a_launch_starts_a_stopped_tpu_and_a_stock_out_does_not_cost_its_disk(google, without_hub, acc_home):
+    keys = {"infra": "gcp/us-east1", "accelerators": "v6e-1"}
+    launch(**keys).stop()
+    google.tpus.shortages["us-east1-d"] = NO_CAPACITY
+    with pytest.raises(acc.Unavailable):
+        launch(**keys)
+    assert [row.state for row in acc.clusters()] == ["stopped"]
+    google.tpus.shortages.clear()
+    launch(**keys)
+    assert [node.state.name for node in google.tpus.nodes.values()] == ["READY"] and google.tpus.made == 1
+
+
 def test_a_rerun_attaches_when_the_accelerator_was_only_implied(google, amazon, without_hub, acc_home):
     theirs = {"accelerator_type": "v6e-1", "runtime_version": "v2-alpha-tpuv6e"}
     theirs["network_config"] = {"enable_external_ips": True}

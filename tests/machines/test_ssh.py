@@ -1,5 +1,8 @@
 import signal
+import subprocess
+import tempfile
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -181,9 +184,24 @@ def test_a_tunnel_says_when_nothing_listens_and_ends_with_its_socket(pool):
     pool.add("a")
     order = Order(infra="ssh/a").plan()
     assert order.answers()
-    with pytest.raises(InfraError, match="connect failed"):
+    with pytest.raises(InfraError, match="connect failed") as caught:
         Login("a").tunnel(9)
+    assert caught.value.logged_in
     wait_for(lambda: not any(thread.name == "acc-tunnel" for thread in threading.enumerate()))
+
+
+def test_a_connection_that_the_user_keeps_open_needs_no_new_login(pool, wiretap):
+    host = pool.add("a")
+    with tempfile.TemporaryDirectory() as short, wiretap.ssh_config.open("a") as config:
+        print(f"ControlPath {short}/master", file=config, flush=True)
+        with subprocess.Popen(["ssh", "-M", "a", "cat"], stdin=subprocess.PIPE):
+            wait_for(Path(short, "master").exists)
+            host.run(f"rm /etc/vm/keys/{USER}")  # As a second factor would, this refuses any new login.
+            order = Order(infra="ssh/a").up()
+            assert order.answers()
+            with pytest.raises(InfraError):
+                Login("a").tunnel(9)
+            order.release()
 
 
 @pytest.mark.parametrize("place", ["-oProxyCommand=touch x", "a; reboot", "$(id)", "a/b"])

@@ -80,8 +80,9 @@ def inventory(api: Api, zone: str) -> Inventory:
         least = types[0]
         price, quota = catalogue.on_demand_price(api, least), catalogue.quota(api, least.quota_code(spot=False))
         counts = ", ".join(map(str, sorted({each.count for each in types})))
+        zones = ", ".join(each.removeprefix(api.region) for each in offered_in[least.name])
         note = (
-            f"{counts} to a machine, from {least.name} in {', '.join(offered_in[least.name])}; "
+            f"{counts} to a machine, from {least.name} in zones {zones}; "
             f"quota {'unknown' if quota is None else f'{quota} vCPUs'}"
         )
         infra = f"aws/{api.region}/{zone}".rstrip("/")

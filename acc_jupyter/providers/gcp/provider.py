@@ -15,6 +15,8 @@ from acc_jupyter.records import Record
 from acc_jupyter.spec import Resources, Spec
 
 _MEGASCALE_PORT = "8081"
+_operations: dict[str, str] = {}
+"""Each cluster's last request for hardware from this process. Only its operation tells why one has failed."""
 
 
 class Gcp(cloud.CloudProvider):
@@ -59,7 +61,7 @@ class Gcp(cloud.CloudProvider):
             node = orders.node(api, record, spec, offer.resources)
             operation = api.ask_for("create_node", record.infra, parent=parent, node_id=name, node=node)
         if operation:
-            record.place["operation"] = operation
+            _operations[record.id] = operation
         elif not (states.own_queued(api, record) or states.own_nodes(api, record)):
             raise labels.name_taken(record)
 
@@ -96,7 +98,7 @@ class Gcp(cloud.CloudProvider):
                 if node.state.name != "STOPPED":
                     raise NotYet(f"{record.name} has not stopped yet.", "check on it with `acc status`.")
 
-        record.place.pop("operation", None)
+        _operations.pop(record.id, None)
         self.keep_disk(record, True)
         patiently(stopped, cloud.CHANGE_SECONDS)
 
@@ -106,10 +108,10 @@ class Gcp(cloud.CloudProvider):
             if node.state.name == "STOPPING":
                 raise NotYet(f"{record.name} is still stopping.", "start it in a few minutes.")
             if node.state.name == "STOPPED" and (operation := api.ask_for("start_node", record.infra, name=node.name)):
-                record.place["operation"] = operation
+                _operations[record.id] = operation
 
     def _condition(self, record: Record) -> Condition:
-        return states.condition(_api(record), record)
+        return states.condition(_api(record), record, _operations.get(record.id))
 
     def _find_hosts(self, record: Record) -> list[Host]:
         api = _api(record)

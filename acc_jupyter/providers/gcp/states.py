@@ -34,9 +34,9 @@ def own_nodes(api: Api, record: Record) -> list[Any]:
     return [node for node in nodes if node and ("existing" in record.place or _is_ours(node, record))]
 
 
-def condition(api: Api, record: Record) -> Condition:
+def condition(api: Api, record: Record, operation_name: str | None) -> Condition:
     # The operation is read first: once it is done, whatever it made is there to be seen.
-    operation = api.operation(record.place["operation"]) if "operation" in record.place else None
+    operation = api.operation(operation_name) if operation_name else None
     found = _of_queued(api, record) if orders.is_queued(record) else _of_nodes(api, record)
     if operation is None or found.state not in ("gone", "stopped"):
         return found

@@ -180,7 +180,8 @@ class CloudProvider(Provider):
         try:
             return action()
         except SshError as error:
-            _hosts_by_cluster.pop(record.id, None)
+            if not error.logged_in:  # Its address may have changed.
+                _hosts_by_cluster.pop(record.id, None)
             if not error.denied:
                 raise
         self._admit(record)

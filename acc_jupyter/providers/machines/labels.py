@@ -39,7 +39,7 @@ def name_taken(record: Record) -> SpecError:
 
 def publish(record: Record) -> str:
     """The record without what is secret or means something only on this computer."""
-    place = {name: value for name, value in record.place.items() if name not in ("envs", "operation", "profile")}
+    place = {name: value for name, value in record.place.items() if name not in ("envs", "profile")}
     return msgspec.json.encode(msgspec.structs.replace(record, key="", workdir=None, place=place)).decode()
 
 

@@ -41,6 +41,11 @@ class SshError(InfraError):
     def denied(self) -> bool:
         return "Permission denied" in self.cause
 
+    @property
+    def logged_in(self) -> bool:
+        """It was only a tunnel's far end that did not answer."""
+        return "open failed" in self.cause
+
 
 @dataclass(frozen=True)
 class Login:
