@@ -90,6 +90,13 @@ def test_debug_nans_does_not_switch_the_count_off(nb):
     assert nb.fail("%%acc_run\nif me == 0: add_up(hundreds)").ename == "OutOfStep"
 
 
+def test_a_host_that_runs_far_ahead_does_not_deadlock_the_simulation(nb):
+    nb.remote(
+        "advance, w = jax.jit(lambda w: w + w.mean() / w.mean(), donate_argnums=0), ones * 1\nfor step in range(1000):\n    time.sleep(0.004 * me)\n    w = advance(w)"
+    )
+    assert nb.pulled("w") == [1001] * 8
+
+
 LOOPS = {
     "steps": "for step in range(10**6):\n{}",
     "epochs": "for epoch in range(10**3):\n  for step in range(10**5):\n{}",
@@ -102,7 +109,10 @@ def test_an_interrupted_training_loop_stops_every_host_at_the_same_step(nb, loop
     nb.remote("advance = jax.jit(lambda w: w + w.mean() / w.mean(), donate_argnums=0)\nw, done = ones * 1, 0")
     body = "    time.sleep(0.02 * me)\n    w = advance(w)\n    for _ in range(me + 1): pass\n    done += 1\n    print('step', done)"
     for _ in range(2):
-        assert nb.interrupt_after(f"%%acc_run\n{loop.format(body)}", "step").error.startswith("KeyboardInterrupt")
+        assert (
+            nb.interrupt_after(f"%%acc_run\n{loop.format(body)}", "step").error
+            == "KeyboardInterrupt: Stopped on the hosts too."
+        )
         first, second = nb.pulled("done", "--hosts all")
         assert first == second > 0
         assert nb.pulled("w") == [1 + first] * 8

@@ -132,7 +132,10 @@ class Environment:
     def _accelerator(self) -> dict[str, str]:
         site = self._host.site
         if site.simulate:
-            return {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(site.shape.devices_per_host)}
+            devices = site.shape.devices_per_host
+            # XLA has a thread for each core or device, and queued collectives deadlock when they occupy them all.
+            threads = max(os.cpu_count() or 1, 4 * devices)
+            return {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices), "PJRT_NPROC": str(threads)}
         variables = {"JAX_PLATFORMS": _PLATFORMS[site.shape.kind]}
         if site.shape.kind == "neuron" and site.hosts > 1:
             variables |= {
