@@ -29,7 +29,7 @@ def start_node(index, *options):
     command = [Path(sys.executable).with_name("ray"), "start", "--disable-usage-stats", *options]
     command += [f'--resources={{"host-{index}": 1}}', "--object-store-memory=1000000000"]
     command += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
-    command += [f"--raylet-socket-name={folder}/raylet{index}", f"--plasma-store-socket-name={folder}/store{index}"]
+    command += [f"--temp-dir={folder}/{index}"]  # nodes that start at once in one folder pick the same sockets
     return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 

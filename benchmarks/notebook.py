@@ -4,6 +4,7 @@ Both sides are timed inside real Jupyter kernels. `scripts/benchmark [ROW...]` s
 """
 
 import contextlib
+import itertools
 import os
 import statistics
 import subprocess
@@ -41,10 +42,12 @@ def timed(notebook, expression, repeats=1):
     return notebook.value("seconds")
 
 
-def compare(work, target, peer, ours, rounds=5):
+def compare(work, target, peer, ours, rounds=6):
     """`peer` and each of `ours`, by interface, return seconds."""
     sides = {"peer": peer, **ours}
-    samples = [{name: measure() for name, measure in sides.items()} for _ in range(rounds)]
+    # Each takes its turn at going first, since what ran before decides how quickly memory is to be had.
+    orders = itertools.islice(itertools.cycle(itertools.permutations(sides)), rounds)
+    samples = [{name: sides[name]() for name in order} for order in orders]
     median = {name: statistics.median(sample[name] for sample in samples) for name in sides}
     for name in ours:
         figures = (
@@ -264,7 +267,7 @@ def training():
             "0.98x",
             lambda: float(subprocess.check_output(script, env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"})),
             {"magic": lambda: float(ours.remote(STEPS).stdout)},
-            rounds=7,
+            rounds=6,
         )
 
 
