@@ -142,7 +142,7 @@ class Launch:
         )
         record = Record(
             site=site,
-            owner=state.owner(),
+            owner=provider.owner(),
             infra=offer.infra,
             place=dict(offer.place),
             created=time.time(),

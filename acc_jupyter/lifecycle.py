@@ -55,9 +55,12 @@ def strays(places: Iterable[Infra]) -> tuple[list[Record], list[str]]:
     for name in state.names():
         with contextlib.suppress(AccError):
             known |= {record.id for record in [state.load(name)] if record}
-    answers = planner.in_parallel(
-        lambda infra: planner.provider(infra.kind).clusters(infra.place, state.owner()), places
-    )
+
+    def listed(infra: Infra) -> list[Record]:
+        provider = planner.provider(infra.kind)
+        return provider.clusters(infra.place, provider.owner())
+
+    answers = planner.in_parallel(listed, places)
     found = {r.id: r for answer in answers if not isinstance(answer, AccError) for r in answer if r.id not in known}
     unseen = [
         f"{infra} could not be listed: {a.cause}"

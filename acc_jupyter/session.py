@@ -255,12 +255,10 @@ class Session:
 
         with Transfer("Receiving") as progress, concurrent.futures.ThreadPoolExecutor(len(parcels)) as pool:
             try:
-                large = {
-                    h: pool.submit(contextvars.copy_context().run, take, p) for h, p in parcels.items() if p.stream
-                }
-                return {
-                    host: large[host].result() if host in large else take(parcel) for host, parcel in parcels.items()
-                }
+                large = [host for host, parcel in parcels.items() if parcel.stream]
+                beside = {host: pool.submit(contextvars.copy_context().run, take, parcels[host]) for host in large[1:]}
+                here = {host: take(parcel) for host, parcel in parcels.items() if host not in beside}
+                return here | {host: reading.result() for host, reading in beside.items()}
             except ConnectionError:
                 raise LinkError("The transfer was cut short.", "try again.") from None
             finally:

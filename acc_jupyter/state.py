@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import secrets
 import tempfile
 import time
 from pathlib import Path
@@ -13,11 +14,20 @@ import platformdirs
 from acc_jupyter.errors import AccError
 from acc_jupyter.records import VERSION, Record
 
+_SHARED_LOGINS = (
+    "admin", "app", "azureuser", "codespace", "debian", "ec2-user", "jovyan", "jupyter", "ray", "root", "runner",
+    "sagemaker-user", "ubuntu", "user", "vscode",
+)  # fmt: skip
 _ENDINGS_KEPT_S = 24 * 3600
 
 
 class _Versioned(msgspec.Struct):
     version: int
+
+
+class _Identity(msgspec.Struct):
+    suffix: str
+    version: int = 1
 
 
 class Ending(msgspec.Struct):
@@ -35,8 +45,17 @@ def config_file() -> Path:
     return (home() if os.environ.get("ACC_HOME") else platformdirs.user_config_path("acc_jupyter")) / "config.yaml"
 
 
-def owner() -> str:
-    return os.environ.get("ACC_OWNER") or os.environ.get("JUPYTERHUB_USER") or getpass.getuser()
+def owner(*, alone: bool = False) -> str:
+    """With `alone`, nothing else tells two people apart, so a login name that many share gets a lasting suffix."""
+    if named := os.environ.get("ACC_OWNER") or os.environ.get("JUPYTERHUB_USER"):
+        return named
+    login = getpass.getuser()
+    if not alone or login not in _SHARED_LOGINS:
+        return login
+    with _writing():
+        if not (path := home() / "owner.json").exists():
+            _write(path, _Identity(secrets.token_hex(3)))
+        return f"{login}-{msgspec.json.decode(path.read_bytes(), type=_Identity).suffix}"
 
 
 def folder(name: str) -> Path:

@@ -58,7 +58,7 @@ class ProviderContract:
 
         # It belongs to its owner alone, who finds it without a record, variables and all.
         assert provider.clusters(place, "somebody-else") == []
-        assert [(found.id, found.name) for found in provider.clusters(place, state.owner())] == [
+        assert [(found.id, found.name) for found in provider.clusters(place, provider.owner())] == [
             (record.id, "contract")
         ]
         (acc_home / "clusters" / "contract.json").unlink()
@@ -69,7 +69,7 @@ class ProviderContract:
         provider.release(record)
         support.wait_for(lambda: rig.billable() == before)
         assert provider.inspect(record).state == "gone"
-        assert provider.clusters(place, state.owner()) == []
+        assert provider.clusters(place, provider.owner()) == []
         assert state.names() == []
 
     def test_a_failed_launch_leaves_nothing(self, rig, acc_home):

@@ -9,9 +9,11 @@ import zipfile
 import pytest
 
 from acc_jupyter import api, state
+from acc_jupyter.providers import boot
 from acc_jupyter.remote import processes
+from acc_jupyter.remote.supervisor import activity
 from tests.notebook import Notebook
-from tests.support import acc, runtime_processes, wait_for
+from tests.support import acc, need, runtime_processes, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -206,6 +208,44 @@ def test_a_backend_that_fails_on_one_host_is_named_with_its_versions(acc_home):
     assert state.names() == []
 
 
+def test_a_host_that_never_joins_is_named(acc_home, monkeypatch):
+    real = boot.boot_command
+    monkeypatch.setattr(boot, "boot_command", lambda folder: ["sleep", "600"] if folder.endswith("2") else real(folder))
+    with pytest.raises(api.AccError, match="Rank 2 of partial did not join"):
+        api.launch(name="partial", infra="sim", accelerators="v6e-16", timeout="10s")
+    assert state.names() == []
+
+
+@pytest.mark.parametrize(("file", "wanted"), [("python-version", "3.99"), ("requirements.txt", "ray==1.0.0")])
+def test_a_host_that_cannot_get_the_notebooks_versions_fails_early_with_both(acc_home, monkeypatch, file, wanted):
+    real = boot.files
+    monkeypatch.setattr(boot, "files", lambda site: real(site) | {file: f"{wanted}\n".encode()})
+    monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}")  # noqa: PTH120
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    with pytest.raises(
+        api.AccError, match=rf"(?s)The notebook has .*{wanted}.* is Python 3.\d+ with Ray 2.*Use an image"
+    ):
+        api.launch(infra="local")
+    assert state.names() == []
+
+
+def test_a_restart_frees_the_device_first_and_a_holder_that_is_not_ours_is_named(acc_home, tmp_path, monkeypatch):
+    device = tmp_path / "accel0"
+    take = f"import fcntl\nfcntl.flock(device := open('{device}', 'w'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
+    cluster = api.launch(infra="local", framework="none", ray=False)
+    cluster.run(
+        f"{take}\nimport signal, subprocess\nsignal.signal(15, signal.SIG_IGN)\nsubprocess.Popen(['sleep', '600'], stdin=device);"
+    )
+    cluster.restart()
+    cluster.run(take)
+    cluster.down()
+    need(sys.platform == "linux", "hosts with devices run Linux")
+    monkeypatch.setitem(activity._DEVICE_FILES, "cpu", (str(device),))
+    with device.open():
+        (holder,) = activity.device_holders(cluster.record.site)
+    assert f"pid {os.getpid()}," in holder
+
+
 def test_with_releases_only_what_it_created(acc_home):
     spec = {"name": "kept", "infra": "local", "framework": "none", "python": sys.executable}
     with api.launch(spec, ray=False) as outer:
@@ -218,9 +258,7 @@ def test_with_releases_only_what_it_created(acc_home):
 
 
 def test_the_lease_ends_a_host_whose_boot_hangs(tmp_path):
-    from acc_jupyter.providers.boot import LEASE
-
     hanging = ["sh", "-c", f"echo $$ > {tmp_path}/pid; exec sleep 600"]
-    subprocess.run(["sh", "-c", LEASE, "lease", tmp_path, "1", *hanging], check=True)
+    subprocess.run(["sh", "-c", boot.LEASE, "lease", tmp_path, "1", *hanging], check=True)
     os.kill(int((tmp_path / "pid").read_text()), 9)
     assert "lease ran out" in (tmp_path / "ended").read_text()

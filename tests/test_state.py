@@ -99,3 +99,15 @@ def test_a_shell_whose_environment_is_hidden_is_still_ended_with_its_children():
     assert processes.find("hidden/1") == processes.find("hid") == processes.find("hidden", "kernel") == []
     processes.end("hidden/0")
     assert shell.wait() == -9
+
+
+def test_two_people_with_a_shared_login_name_are_two_owners_in_a_cloud(tmp_path, monkeypatch):
+    def owner(login, home):
+        monkeypatch.setenv("LOGNAME", login)
+        monkeypatch.setenv("ACC_HOME", str(tmp_path / home))
+        return planner.provider("aws").owner()
+
+    monkeypatch.delenv("ACC_OWNER", raising=False)
+    monkeypatch.delenv("JUPYTERHUB_USER", raising=False)
+    assert owner("ubuntu", "one") == owner("ubuntu", "one") != owner("ubuntu", "two")
+    assert owner("ada", "one") == owner("ada", "two") == "ada"

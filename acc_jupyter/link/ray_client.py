@@ -12,6 +12,7 @@ from acc_jupyter.errors import AccError
 from acc_jupyter.link.connection import Link
 from acc_jupyter.link.forwarding import Forward
 from acc_jupyter.protocol.site import ray_token
+from acc_jupyter.remote.ray_node import not_about_sigterm
 
 GRACE_S = 25
 """Ray forgets a client that has been away for 30 seconds."""
@@ -66,6 +67,7 @@ class RayClient:
             self._link, self._forward = link, Forward(link, [], port)
             # Under `uv run`, Ray would upload the whole project and build it again on the hosts.
             ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
+            logging.getLogger("ray._private.worker").addFilter(not_about_sigterm)
             try:
                 with _token(ray_token(key)):
                     self._context = ray.init(f"ray://127.0.0.1:{self._forward.port}", logging_level=logging.WARNING)

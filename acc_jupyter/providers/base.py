@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
+from acc_jupyter import state
 from acc_jupyter.errors import AccError
 from acc_jupyter.hardware import Shape
 from acc_jupyter.records import Record
@@ -102,6 +103,10 @@ class Provider(ABC):
 
     def __init__(self, config: Config) -> None:
         self.config = config
+
+    def owner(self) -> str:
+        """Whose clusters are made and listed. Override it where credentials or the machine tell people apart."""
+        return state.owner(alone=True)
 
     def default_places(self) -> list[str]:
         """The places to consider when no infra is named, besides the config file's. Reaches no network."""

@@ -57,6 +57,9 @@ def rehearsal_misfit(shape: Shape, spec: Spec) -> str:
 class ThisMachine(Provider):
     one_machine = True
 
+    def owner(self) -> str:
+        return state.owner()
+
     def _folder(self, record: Record) -> Path:
         return state.folder("hosts") / record.id
 

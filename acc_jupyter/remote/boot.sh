@@ -6,11 +6,17 @@
 set -u
 folder=$1
 fail() {
-  { echo "$1"; tail -n 15 "$folder/boot.log" 2>/dev/null; } >"$folder/ended"
+  {
+    echo "$1 The notebook has Python $minor and $(grep '^ray==' "$folder/requirements.txt")."
+    grep ' is Python ' "$folder/misfits.log" | sort -u
+    echo "Use an image with those versions, or let the host reach a package index."
+    tail -n 15 "$folder/boot.log"
+  } >"$folder/ended.new" 2>/dev/null
+  mv "$folder/ended.new" "$folder/ended"
   exit 1
 }
 read -r minor <"$folder/python-version"
-fits() { "$1" "$folder/code/acc_jupyter/remote/fits.py" "$folder" 2>/dev/null; }
+fits() { "$1" "$folder/code/acc_jupyter/remote/fits.py" "$folder" 2>>"$folder/misfits.log"; }
 
 python=
 for candidate in "${ACC_PYTHON:-}" "$folder/runtime/bin/python" "python$minor" python3; do

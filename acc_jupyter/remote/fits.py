@@ -1,15 +1,16 @@
-"""Exits with 0 if this interpreter can be a host's runtime. Any Python 3 may run it."""
+"""Exits with 0 if this interpreter can be a host's runtime, and otherwise says why not."""
 
 import sys
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
-    same_minor = (folder / "python-version").read_text().split(".") == [
-        str(sys.version_info[0]),
-        f"{sys.version_info[1]}\n",
-    ]
+    minor = ".".join(map(str, sys.version_info[:2]))
     pins = dict(line.split("==") for line in (folder / "requirements.txt").read_text().split())
-    found = {name: version(name) for name in pins}  # raises if one is missing
-    sys.exit(0 if same_minor and found["ray"] == pins["ray"] else 1)
+    try:
+        found = {name: version(name) for name in pins}
+    except PackageNotFoundError as missing:
+        sys.exit(f"{sys.executable} is Python {minor} with no {missing.name}.")
+    if (minor, found["ray"]) != ((folder / "python-version").read_text().strip(), pins["ray"]):
+        sys.exit(f"{sys.executable} is Python {minor} with Ray {found['ray']}.")

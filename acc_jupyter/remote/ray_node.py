@@ -73,12 +73,16 @@ def _wait_for(address: str) -> None:
         time.sleep(0.05)
 
 
+def not_about_sigterm(record: logging.LogRecord) -> bool:
+    """Ray warns whenever it is started outside the main thread, which is no concern of the user's."""
+    return "SIGTERM handler" not in record.getMessage()
+
+
 def _serve_clients(address: str, port: int) -> None:
     """One server for all clients. Ray's usual proxy forks one for each, which takes seconds and sometimes hangs."""
     from ray.util.client.server import server
 
-    # Clients are shown the server's warnings, and this one is no concern of theirs.
-    logging.getLogger("ray._private.worker").addFilter(lambda record: "SIGTERM handler" not in record.getMessage())
+    logging.getLogger("ray._private.worker").addFilter(not_about_sigterm)  # clients are shown its warnings
     serving = server.serve(LOOPBACK, port, server.create_ray_handler(address, None))
     threading.Event().wait()
     del serving

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent import futures
 from typing import TypeVar
 
+from acc_jupyter import state
 from acc_jupyter.errors import AccError, InfraError
 from acc_jupyter.providers.base import Check, Condition, Inventory, Offer, Provider
 from acc_jupyter.providers.kubernetes import (
@@ -63,6 +64,9 @@ class Kubernetes(Provider):
         {"kubernetes", "cpus", "memory", "disk_size", "instance_type", "image_id", "labels"}
         | {"use_spot", "reservation", "flex_start", "multi_host", "volumes"}
     )
+
+    def owner(self) -> str:
+        return state.owner()
 
     def default_places(self) -> list[str]:
         try:
