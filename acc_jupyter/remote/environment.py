@@ -133,9 +133,10 @@ class Environment:
         site = self._host.site
         if site.simulate:
             devices = site.shape.devices_per_host
-            # XLA has a thread for each core or device, and queued collectives deadlock when they occupy them all.
-            threads = max(os.cpu_count() or 1, 4 * devices)
-            return {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices), "PJRT_NPROC": str(threads)}
+            rehearsal = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+            # XLA has a thread for each core or device, and deadlocks when they all wait for another host.
+            threads = {"PJRT_NPROC": str(max(os.cpu_count() or 1, 4 * devices))} if site.hosts > 1 else {}
+            return rehearsal | threads
         variables = {"JAX_PLATFORMS": _PLATFORMS[site.shape.kind]}
         if site.shape.kind == "neuron" and site.hosts > 1:
             variables |= {

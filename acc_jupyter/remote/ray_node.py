@@ -8,6 +8,7 @@ import threading
 import time
 from typing import Any
 
+import filelock
 import psutil
 
 from acc_jupyter.hardware import tpu
@@ -26,6 +27,7 @@ def variables(host: Host) -> dict[str, str]:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "off",
         "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",
+        "RAY_raylet_start_wait_time_s": "120",
         "RAY_enable_worker_prestart": "0",
         "RAY_prestart_worker_first_driver": "0",
         "RAY_enable_metrics_collection": "0",
@@ -105,6 +107,9 @@ def main(folder: str, port: str, client_port: str) -> None:
         _wait_for(host.ray_address(port))
     # Not `ray start`, which refuses a second node on loopback.
     parameters = parameter.RayParams(**_parameters(host, int(port)))
-    Node(parameters, head=host.heads_ray, shutdown_at_exit=False, spawn_reaper=False)
+    # On one machine they take turns, or with many hosts on few cores each runs into Ray's deadlines.
+    turn = host.rank % (2 * (os.cpu_count() or 1)) if host.site.one_machine else host.rank
+    with filelock.FileLock(host.site.ray_folder / f"turn-{turn}"):
+        Node(parameters, head=host.heads_ray, shutdown_at_exit=False, spawn_reaper=False)
     if host.is_head:
         _serve_clients(host.ray_address(port), int(client_port))

@@ -96,7 +96,8 @@ class Ownership:
                 run.say(m.Notice("Waiting for the accelerators, which Ray tasks or actors hold."))
 
     async def ray_is_up(self) -> None:
-        deadline, members = time.monotonic() + _RAY_START_S, self._fleet.members
+        members = self._fleet.members
+        deadline = time.monotonic() + _RAY_START_S + 2 * len(members)
         while not (self.ray and self.ray.client_port and self.ray.nodes >= len(members)):
             if failed := [member for member in members if member.status.ray_failure]:
                 raise LaunchError(
