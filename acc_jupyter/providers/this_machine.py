@@ -142,8 +142,11 @@ class ThisMachine(Provider):
         return socket.create_connection((LOOPBACK, record.site.port), timeout=10)
 
     def _records(self) -> list[Record]:
-        found = [path.read_bytes() for path in state.folder("hosts").glob("*/0/record.json")]
-        return [msgspec.json.decode(content, type=Record) for content in found if content]
+        found = []
+        for path in state.folder("hosts").glob("*/0/record.json"):
+            with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):  # it is just being made, or swept away
+                found.append(msgspec.json.decode(path.read_bytes(), type=Record))
+        return found
 
     def clusters(self, place: str, owner: str) -> list[Record]:
         kind = type(self).__name__.lower()

@@ -38,8 +38,8 @@ class Activity:
 def device_holders(site: Site) -> list[str]:
     prefixes = () if site.simulate else _DEVICE_FILES[site.shape.kind]
     found = []
-    for process in psutil.process_iter(["name", "username"]) if prefixes else ():
-        with contextlib.suppress(OSError):
+    for process in psutil.process_iter() if prefixes else ():
+        with contextlib.suppress(OSError, psutil.Error):
             if any(str(fd.readlink()).startswith(prefixes) for fd in Path(f"/proc/{process.pid}/fd").iterdir()):
-                found.append(f"{process.info['name']} (pid {process.pid}, user {process.info['username']})")
+                found.append(f"{process.name()} (pid {process.pid}, user {process.username()})")
     return found
