@@ -12,6 +12,8 @@ from acc_jupyter.units import format_duration
 
 _LEASE_MARGIN_S = 60
 _LEASE_WITHOUT_LIMITS_S = 24 * 3600
+_SETTLING_S = 60
+"""A cluster is given at least this long for its client to arrive and finish the launch."""
 _HOOK_S = 10 * 60
 _WARNING_S = 5 * 60
 _SAVE_EVERY_S = 10
@@ -30,9 +32,9 @@ class Lifetime:
     def touch(self) -> None:
         self._active = max(self._active, time.monotonic())
 
-    def spare(self, seconds: float) -> None:
-        """Lets a client arrive and finish the launch. After a stop, it may bring new limits for those that ran out."""
-        self._spared_until = time.monotonic() + seconds
+    def spare(self) -> None:
+        """Lets the client of a restarted cluster arrive with new limits, before the spent ones end it again."""
+        self._spared_until = time.monotonic() + _SETTLING_S
 
     def extend(self, seconds: float) -> None:
         self._active += seconds
@@ -44,7 +46,10 @@ class Lifetime:
     @property
     def idle_left_s(self) -> float | None:
         idle_s = self._journal.state.limits.idle_s
-        return None if idle_s is None else self._active + idle_s - time.monotonic()
+        if idle_s is None:
+            return None
+        least = 0 if self._journal.state.launched else _SETTLING_S
+        return self._active + max(idle_s, least) - time.monotonic()
 
     def _caps(self) -> dict[str, float]:
         """The time left under each hard limit."""

@@ -26,9 +26,6 @@ from acc_jupyter.remote.hub.requests import Requests
 from acc_jupyter.remote.hub.step_check import StepCheck
 from acc_jupyter.remote.peer import Peer, spawn
 
-_SETTLING_S = 60
-"""A cluster is given at least this long for its first client to arrive."""
-
 
 class Hub:
     def __init__(self, host: Host) -> None:
@@ -46,7 +43,6 @@ class Hub:
         operations = Operations(site, fleet, journal, self._relay, ownership, check, kernels, self._jobs)
         self._requests = Requests(fleet, journal, feed, operations)
         self._lifetime = Lifetime(fleet, journal, feed)
-        self._lifetime.spare(_SETTLING_S)
         fleet.on_reboot = self._rebooted
         ownership.give_way = self._requests.give_way
         self._requests.on_activity = self._lifetime.touch
@@ -55,7 +51,7 @@ class Hub:
     def _rebooted(self) -> None:
         """The hosts were stopped and started. What was running then must not run again."""
         error = KernelDied("The hosts were restarted.", "run it again.")
-        self._lifetime.spare(_SETTLING_S)
+        self._lifetime.spare()
         state = self._journal.state
         state.lives = {rank: life for rank, life in state.lives.items() if self._fleet.members[rank].peer}
         state.launched = False
