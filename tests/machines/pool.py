@@ -6,7 +6,7 @@ from pathlib import Path
 from tests.machines.vms import Network, Vm, add_user
 from tests.machines.wiretap import Wiretap
 
-USER = "ada"
+USER = "acctest"  # a name that the real machine does not have
 # The real one needs the hardware. This prints what it would, from files that a test can change.
 _NVIDIA_SMI = """#!/bin/sh
 case $1 in

@@ -33,7 +33,7 @@ def case(request, network) -> Case:
         return Case(
             {"infra": "ssh/a", "accelerators": "H100"},
             pool.in_use,
-            lambda: wait_for(lambda: host.processes_of("ada").count("sleep 3600 ")),
+            lambda: wait_for(lambda: host.processes_of("acctest").count("sleep 3600 ")),
         )
     if request.param == "aws":
         billable = request.getfixturevalue("amazon").billable

@@ -69,7 +69,7 @@ def test_devices_in_use_are_named_and_never_given_out(pool):
     ]
     (busy,) = Order(infra="ssh/a", accelerators="H100:2").offers()
     assert busy.supply == "busy"
-    assert all(who in busy.detail for who in ("bob (python3", "60000 MiB", "ada (an acc cluster)"))
+    assert all(who in busy.detail for who in ("bob (python3", "60000 MiB", "acctest (an acc cluster)"))
     (none,) = Order(infra="ssh/a", accelerators="A100").offers()
     assert none.supply == "none" and "4 x H100" in none.detail
 
