@@ -82,7 +82,7 @@ class Cell:
         run, step = self._run, self._step
         started = time.monotonic()
         first_done: float | None = None
-        told = False
+        last_behind, told = started, False
         while True:
             if not run.interrupts:
                 await step.news(_LOOK_EVERY_S)
@@ -106,10 +106,10 @@ class Cell:
             failures = {member: done.failure for member, done in step.done.items() if done.failure}
             if failures:
                 # Hosts that are only slower will fail alike, and an interrupt now would put them out of step.
-                patience = (
-                    _CATCH_UP_S if step_check.behind(ledgers) else min(2 + (first_done - started) / 4, _CATCH_UP_S)
-                )
-                if waited > patience:
+                if step_check.behind(ledgers) and waited < _CATCH_UP_S:
+                    last_behind = time.monotonic()
+                patience = min(2 + (first_done - started) / 4, _CATCH_UP_S)
+                if time.monotonic() - max(first_done, last_behind) > patience:
                     break
                 if waited > 0.5 and not told:
                     told, first = True, next(iter(failures.values()))
