@@ -22,7 +22,7 @@ from acc_jupyter.link.connection import REACH_S, Call, Link
 from acc_jupyter.link.workdir import Workdir
 from acc_jupyter.protocol import archives, streams
 from acc_jupyter.protocol import messages as m
-from acc_jupyter.units import format_hosts
+from acc_jupyter.units import name_hosts
 
 _OUTAGE_S = 15 * 60
 _ATTEMPTS = 5
@@ -45,7 +45,7 @@ def _remote_error(failures: dict[int, m.Failure], total: int, problem: m.Problem
         groups.setdefault((failure.ename, failure.evalue), []).append(host)
     causes, lines = [], []
     for index, ((ename, evalue), hosts) in enumerate(groups.items()):
-        where = f" (on host{'s' * (len(hosts) > 1)} {format_hosts(hosts)})" if total > 1 else ""
+        where = f" (on {name_hosts(hosts)})" if total > 1 else ""
         causes.append(f"{ename}: {evalue}{where}")
         traceback = failures[hosts[0]].traceback if index < 3 else []
         lines += [*traceback, where.strip()] if traceback else [causes[-1]]

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from acc_jupyter.errors import SpecError
 
@@ -83,3 +83,8 @@ def format_hosts(hosts: Iterable[int]) -> str:
         else:
             runs.append([host, host])
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+
+
+def name_hosts(hosts: Collection[int]) -> str:
+    """`host 1`, or `hosts 0,2-3`."""
+    return f"host{'s' * (len(hosts) > 1)} {format_hosts(hosts)}"

@@ -10,7 +10,7 @@ import msgspec
 
 from acc_jupyter.display.screen import Screen
 from acc_jupyter.protocol import messages as m
-from acc_jupyter.units import format_bytes, format_hosts
+from acc_jupyter.units import format_bytes, name_hosts
 
 PATIENCE_S = 2.0
 """How long a line waits for the other hosts to print it too."""
@@ -50,7 +50,7 @@ class _Stderr(str):
 
 
 def label(hosts: list[int]) -> str:
-    return f"[host{'s' * (len(hosts) > 1)} {format_hosts(hosts)}]"
+    return f"[{name_hosts(hosts)}]"
 
 
 def show(screen: Screen, body: Any, *, as_result: bool) -> None:

@@ -12,7 +12,7 @@ from acc_jupyter.protocol.wire import frame
 from acc_jupyter.remote.hub.feed import Feed
 from acc_jupyter.remote.hub.journal import Journal
 from acc_jupyter.remote.peer import Peer
-from acc_jupyter.units import format_hosts
+from acc_jupyter.units import name_hosts
 
 _SILENCE_S = 20
 _LOST_AFTER_S = 10
@@ -39,8 +39,7 @@ class Member:
 
 
 def named(members: Iterable[Member]) -> str:
-    numbers = [member.number for member in members]
-    return f"host{'s' * (len(numbers) > 1)} {format_hosts(numbers)}"
+    return name_hosts([member.number for member in members])
 
 
 def lost(members: Iterable[Member]) -> KernelDied:

@@ -21,10 +21,19 @@ _TAIL = 1500
 _GRACE_S = 5
 
 
+def shell_program() -> str:
+    return shutil.which("bash") or "sh"
+
+
+def exit_status(returncode: int) -> int:
+    """As a shell would give it."""
+    return returncode if returncode >= 0 else 128 - returncode
+
+
 def shell_command(script: str, file: Path) -> list[str]:
     """In a file, since anyone may read a command line."""
     file.write_text(script)
-    return [shutil.which("bash") or "sh", str(file)]
+    return [shell_program(), str(file)]
 
 
 async def cancel(request: str) -> None:
@@ -38,7 +47,7 @@ class Scripts:
     async def run(
         self, request: str, command: Sequence[str], variables: dict[str, str], folder: Path, *, shown: bool = True
     ) -> tuple[int, str]:
-        """Returns the exit status, as a shell would give it, and the end of the output."""
+        """Returns the exit status and the end of the output."""
         tail = ""
 
         def heard(name: Literal["stdout", "stderr"], text: str) -> None:
@@ -66,4 +75,4 @@ class Scripts:
         status = await asyncio.to_thread(process.wait)
         stdout.drain(final=True)
         stderr.drain(final=True)
-        return (status if status >= 0 else 128 - status), tail.strip()
+        return exit_status(status), tail.strip()

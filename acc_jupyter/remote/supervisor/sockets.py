@@ -5,7 +5,6 @@ import fcntl
 import os
 import pty
 import select
-import shutil
 import signal
 import socket
 import struct
@@ -19,6 +18,7 @@ from acc_jupyter.protocol.messages import Dial, Join, Shell
 from acc_jupyter.protocol.streams import splice
 from acc_jupyter.remote import processes
 from acc_jupyter.remote.host import Host
+from acc_jupyter.remote.supervisor.scripts import exit_status, shell_program
 
 
 def forward(host: Host, dial: Dial) -> None:
@@ -58,7 +58,7 @@ def shell(host: Host, request: Shell, variables: dict[str, str], folder: Path) -
         near, far = (end.detach() for end in socket.socketpair())
     with host.dial(Join(request.stream)) as stream:
         process = subprocess.Popen(
-            [shutil.which("bash") or "sh", *(["-c", request.command] if request.command else [])],
+            [shell_program(), *(["-c", request.command] if request.command else [])],
             env=variables | {processes.ROLE: "shell"},
             cwd=folder,
             stdin=far if request.terminal else subprocess.DEVNULL,
@@ -77,4 +77,4 @@ def shell(host: Host, request: Shell, variables: dict[str, str], folder: Path) -
         status = process.wait(5)
     except subprocess.TimeoutExpired:  # it runs on as any background process would
         status = -signal.SIGHUP
-    return status if status >= 0 else 128 - status
+    return exit_status(status)
