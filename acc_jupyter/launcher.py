@@ -12,7 +12,7 @@ import time
 from importlib.metadata import version
 from pathlib import Path
 
-from acc_jupyter import lifecycle, planner, state
+from acc_jupyter import lifecycle, mounts, planner, state
 from acc_jupyter.cluster import Cluster
 from acc_jupyter.display import screen
 from acc_jupyter.display.stages import Stages
@@ -96,11 +96,9 @@ class Launch:
         self._booted = False
         self.created: Record | None = None
         """What this launch made, and so must release if it fails."""
-        if unsupported := spec.stated() & {"file_mounts", "recover"}:
-            raise SpecError(
-                f"`{'` and `'.join(sorted(unsupported))}` cannot be honoured.",
-                "remove it; `workdir` and %acc_upload place files.",
-            )
+        mounts.check(spec)
+        if spec.recover:
+            raise SpecError("`recover` cannot be honoured.", "remove it.")
 
     def _existing(self) -> Record | None:
         record = state.load(self._name)
@@ -259,6 +257,7 @@ class Launch:
         if record.site.shape.name == "Inferentia" and not record.site.simulate and framework == "jax":
             framework = "none"
             screen.notice("Inferentia (Inf1) has no JAX, so this cluster runs jobs and plain Python.")
+        placed, files = mounts.shipment(spec, record)
         workload = m.Workload(
             framework=framework,
             python=spec.python,
@@ -267,6 +266,7 @@ class Launch:
             setup=spec.setup,
             envs=spec.envs,
             secret_names=tuple(spec.secrets),
+            mounts=placed,
         )
         limits = m.Limits(
             idle_s=_AFTER_JOBS_S if spec.autostop.idle_s == 0 else spec.autostop.idle_s,
@@ -277,7 +277,7 @@ class Launch:
         )
         values = {name: secret.get_secret_value() for name, secret in spec.secrets.items()}
         try:
-            cluster.configure(workload, limits, values, self.stages, self._deadline)
+            cluster.configure(workload, limits, values, self.stages, self._deadline, files)
         except NoCluster as ended:
             with contextlib.suppress(AccError):
                 ended = planner.provider(record.kind).inspect(record).error or ended  # type: ignore[assignment]

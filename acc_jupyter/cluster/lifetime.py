@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -15,6 +16,7 @@ from acc_jupyter.display.stages import Stages
 from acc_jupyter.errors import AccError, LaunchError, SpecError
 from acc_jupyter.protocol import messages as m
 from acc_jupyter.providers.boot import BOOT_SECONDS
+from acc_jupyter.session import Cargo
 from acc_jupyter.units import format_hosts, parse_duration
 
 
@@ -26,6 +28,7 @@ class Lifetime(Handle):
         secrets: dict[str, str],
         stages: Stages,
         deadline: float | None = None,
+        files: Sequence[Cargo] = (),
     ) -> None:
         """Bring booted hosts to what a spec asks for. It is quick where they already are."""
         session, deadline = self.connect(), deadline or time.monotonic() + BOOT_SECONDS
@@ -47,7 +50,7 @@ class Lifetime(Handle):
         changed = self.keep_secrets(secrets, only=True) or workload != hub.workload or not hub.launched
         session.keep_in_step(Path(self.record.workdir) if self.record.workdir else None)
         if changed or not hub.queued:  # with nothing new, there is no need to wait for a running cell
-            session.perform([m.Configure(workload)], session.transcript(stages=stages), sync=True)
+            session.perform([*files, m.Configure(workload)], session.transcript(stages=stages), sync=True)
 
     def keep_secrets(self, values: dict[str, str], *, only: bool = False) -> bool:
         """They go to the supervisors' memory, and never through the journal. Returns whether they have changed."""

@@ -5,6 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from acc_jupyter import errors
+from acc_jupyter.protocol.mounts import Mount
 
 
 class Message(msgspec.Struct, tag=True, array_like=True):
@@ -51,6 +52,7 @@ class Workload(msgspec.Struct, kw_only=True):
     setup: str = ""
     envs: dict[str, str] = {}
     secret_names: tuple[str, ...] = ()
+    mounts: tuple[Mount, ...] = ()
 
 
 class Limits(msgspec.Struct, kw_only=True):
