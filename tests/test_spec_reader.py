@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from acc_jupyter.errors import SpecError
-from acc_jupyter.spec import Spec, load
-from acc_jupyter.spec.loader import KEYS
+from acc_jupyter.spec import load
+from tests import fuzz_spec
 
 CLEAN = "accelerators: H100:8\ninfra: k8s\nframework: none\nsetup: |\n  echo é\n  ls\n"
 
@@ -45,6 +45,18 @@ def test_pod_config_has_yamls_own_types():
     assert spec.kubernetes.pod_config == {"a": [1, "1", 420, 1.5, True, None, "2027-01-02", "0x_", "${X}"]}
 
 
+def test_what_a_pod_has_as_text_stays_as_written():
+    pod = "{labels: {v: 3.10}, env: [{name: NO, value: 010}], args: [no, 1], at: 1:30, cpu: .inf, port: 80}"
+    assert load(f"kubernetes: {{pod_config: {pod}}}").kubernetes.pod_config == {
+        "labels": {"v": "3.10"},
+        "env": [{"name": "NO", "value": "010"}],
+        "args": ["no", "1"],
+        "at": "1:30",
+        "cpu": ".inf",
+        "port": 80,
+    }
+
+
 @pytest.mark.parametrize(
     ("text", "line", "message"),
     [
@@ -64,7 +76,8 @@ def test_pod_config_has_yamls_own_types():
         ("task.yaml", 2, "file's name"),
         ("pip: [flax\nname: x\ncpus: 1", 2, "close every bracket"),
         ("name: x\n  cpus: 1", 3, "check the indentation"),
-        ("name: x\n---\nname: y", 4, "second YAML document"),
+        ("cpus: 1\n---\nname: y", 4, "second YAML document"),
+        ("name: x\n---\nrun: a\n---\nrun: b", 4, "second YAML document"),
         ("name: !!python/name:os.system", 2, "tags"),
         ("pip: &a [*a]", 2, "no complete anchor"),
         (b"name: x\nsetup: caf\xe9 au lait", 3, "UTF-8"),
@@ -120,11 +133,9 @@ def test_excess_is_refused_at_once(source, limit):
         load(source)
 
 
-INNER_KEYS = ["pod_config", "source", "name", "mode", "idle_minutes", "hook", "multi_host", "kubernetes", "kueue", "<<"]
-WORDS = ["", "~", "0", "1", "-1", "1e999", "no", "v6e-8", "H100:8", "2x4", "gcp", "gs://b", "/x", "${X}", "&a x", "*a"]
-keys = st.sampled_from([*KEYS, *INNER_KEYS])
+keys = st.sampled_from(fuzz_spec.KEYS)
 values = st.recursive(
-    st.sampled_from(WORDS) | st.text(max_size=6),
+    st.sampled_from(fuzz_spec.WORDS) | st.text(max_size=6),
     lambda inner: (
         st.lists(inner, max_size=3).map(lambda items: f"[{', '.join(items)}]")
         | st.dictionaries(keys, inner, max_size=3).map(lambda d: "{" + ", ".join(f"{k}: {d[k]}" for k in d) + "}")
@@ -134,12 +145,20 @@ values = st.recursive(
 documents = st.dictionaries(keys, values, max_size=3).map(lambda d: "\n".join(f"{key}: {d[key]}" for key in d))
 
 
-@settings(max_examples=400, derandomize=True, deadline=None, database=None)
-@given(documents | st.text() | st.binary())
+@st.composite
+def damaged(draw):
+    """A sound spec with one part replaced, which gets further into the reader than random text does."""
+    text = draw(st.sampled_from(fuzz_spec.SEEDS))
+    start = draw(st.integers(0, len(text)))
+    return text[:start] + draw(values) + text[start + draw(st.integers(0, 10)) :]
+
+
+@settings(max_examples=600)
+@given(documents | damaged() | st.text() | st.binary())
 def test_any_text_gives_a_spec_or_a_spec_error(source):
-    try:
-        spec = load(source)
-    except SpecError as error:
-        assert len(str(error).splitlines()) == 2
-    else:
-        assert isinstance(spec, Spec)
+    fuzz_spec.check(source)
+
+
+@pytest.mark.parametrize("seed", fuzz_spec.SEEDS, ids=range(len(fuzz_spec.SEEDS)))
+def test_the_fuzzers_seeds_are_sound(seed):
+    assert fuzz_spec.check(seed)

@@ -49,6 +49,8 @@ def _split_count(text: str) -> tuple[str, int | None]:
 
 
 def _unknown(name: str) -> SpecError:
+    if re.fullmatch(r"(amd.*)?mi[0-9]{2,3}[a-z]?|gaudi.*", name.lower()):
+        return SpecError(f"{name} is not supported.", "ask for a TPU, an NVIDIA GPU, Inferentia or Trainium.")
     counted = re.fullmatch(r"(.+?)[-x* ]+([1-9][0-9]?)", name, re.IGNORECASE)
     if counted and (meant := neuron.find(counted[1], 1) or gpu.find(counted[1], 1)):
         suggestion = f" Did you mean '{meant.name}:{counted[2]}'?"

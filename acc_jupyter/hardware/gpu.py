@@ -71,6 +71,13 @@ def find(spelling: str, count: int) -> Shape | None:
     return Shape(kind="gpu", name=name, family=name, chips_per_host=count, memory_gib=memory_gib)
 
 
+def with_memory(gigabytes: int, *, or_more: bool) -> list[str]:
+    """The usual cards that are sold as having this much."""
+    # A fraction in the table is a round number of decimal gigabytes: 22.4 GiB is sold as 24 GB.
+    sold = {name: round(gib * 2**30 / 1e9) if gib % 1 else gib for name, gib in MEMORY_GIB.items()}
+    return [name for name, size in sold.items() if size == gigabytes or (or_more and size > gigabytes)]
+
+
 def other_spellings() -> list[str]:
     """Names beyond the usual ones that are worth suggesting for a typo."""
     return [*_RARER, "RTX4090", "nvidia-tesla-t4", *(f"nvidia-{name.lower()}" for name in MEMORY_GIB)]

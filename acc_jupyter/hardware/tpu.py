@@ -32,8 +32,6 @@ class Generation:
     runtime_version: str | None
     usd_per_chip_hour: float | None
     """The on-demand list price in the US, as of `PRICES_AS_OF`."""
-    device_kinds: tuple[str, ...]
-    """What JAX reports as `device_kind`."""
 
 
 GENERATIONS = {
@@ -42,44 +40,43 @@ GENERATIONS = {
         Generation(
             name="v2", cloud_prefix="v2", ray_prefix="v2", gke_labels=(), gke_machine_prefix=None,
             cores_per_chip=2, devices_per_chip=2, hbm_gib=16, dimensions=2, small_slices=(4,), most_chips=256,
-            runtime_version="tpu-ubuntu2204-base", usd_per_chip_hour=None, device_kinds=("TPU v2",),
+            runtime_version="tpu-ubuntu2204-base", usd_per_chip_hour=None,
         ),
         Generation(
             name="v3", cloud_prefix="v3", ray_prefix="v3",
             gke_labels=("tpu-v3-slice", "tpu-v3-device"), gke_machine_prefix="ct3p-hightpu",
             cores_per_chip=2, devices_per_chip=2, hbm_gib=32, dimensions=2, small_slices=(4,), most_chips=1024,
-            runtime_version="tpu-ubuntu2204-base", usd_per_chip_hour=None, device_kinds=("TPU v3",),
+            runtime_version="tpu-ubuntu2204-base", usd_per_chip_hour=None,
         ),
         Generation(
             name="v4", cloud_prefix="v4", ray_prefix="v4",
             gke_labels=("tpu-v4-podslice",), gke_machine_prefix="ct4p-hightpu",
             cores_per_chip=2, devices_per_chip=1, hbm_gib=32, dimensions=3, small_slices=(4, 8, 16, 32),
-            most_chips=4096, runtime_version="tpu-ubuntu2204-base", usd_per_chip_hour=3.22, device_kinds=("TPU v4",),
+            most_chips=4096, runtime_version="tpu-ubuntu2204-base", usd_per_chip_hour=3.22,
         ),
         Generation(
             name="v5e", cloud_prefix="v5litepod", ray_prefix="v5litepod", aliases=("v5lite", "v5-lite"),
             gke_labels=("tpu-v5-lite-podslice", "tpu-v5-lite-device"), gke_machine_prefix="ct5lp-hightpu",
             cores_per_chip=1, devices_per_chip=1, hbm_gib=16, dimensions=2, small_slices=(1, 4, 8), most_chips=256,
-            runtime_version="v2-alpha-tpuv5-lite", usd_per_chip_hour=1.20, device_kinds=("TPU v5 lite", "TPU v5e"),
+            runtime_version="v2-alpha-tpuv5-lite", usd_per_chip_hour=1.20,
         ),
         Generation(
             name="v5p", cloud_prefix="v5p", ray_prefix="v5p",
             gke_labels=("tpu-v5p-slice",), gke_machine_prefix="ct5p-hightpu",
             cores_per_chip=2, devices_per_chip=1, hbm_gib=95, dimensions=3, small_slices=(4, 8, 16, 32),
             most_chips=8960, runtime_version="v2-alpha-tpuv5", usd_per_chip_hour=4.20,
-            device_kinds=("TPU v5", "TPU v5p"),
         ),
         Generation(
             name="v6e", cloud_prefix="v6e", ray_prefix="v6e", aliases=("trillium", "v6-lite"),
             gke_labels=("tpu-v6e-slice",), gke_machine_prefix="ct6e-standard",
             cores_per_chip=1, devices_per_chip=1, hbm_gib=32, dimensions=2, small_slices=(1, 4, 8), most_chips=256,
-            runtime_version="v2-alpha-tpuv6e", usd_per_chip_hour=2.70, device_kinds=("TPU v6 lite", "TPU v6e"),
+            runtime_version="v2-alpha-tpuv6e", usd_per_chip_hour=2.70,
         ),
         Generation(
             name="tpu7x", cloud_prefix="tpu7x", ray_prefix="v7x", aliases=("ironwood",),
             gke_labels=("tpu7x",), gke_machine_prefix="tpu7x-standard",
             cores_per_chip=2, devices_per_chip=2, hbm_gib=192, dimensions=3, small_slices=(1, 4, 8, 16, 32),
-            most_chips=9216, runtime_version=None, usd_per_chip_hour=12.00, device_kinds=("TPU7x",),
+            most_chips=9216, runtime_version=None, usd_per_chip_hour=12.00,
         ),
     )
 }  # fmt: skip

@@ -13,17 +13,33 @@ from acc_jupyter.spec.nodes import MAX_BYTES, MAX_DEPTH, Node, label
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _BRACED = rf"\$(?P<escape>\$(?=\{{))|\$\{{(?P<name>{_NAME})(?::-(?P<fallback>[^{{}}]*))?\}}"
 _ANY = rf"{_BRACED}|\$(?P<bare>{_NAME})"
+_KEPT_BY_SKYPILOT = re.compile(r"^secrets:((personal|workspace|global)\.)?")
+"""Marks a secret on SkyPilot's server. Here it comes from the environment, as any other does."""
 _UNTOUCHED = {"setup", "run", "autostop.hook", "kubernetes.pod_config"}
 """The hosts' shell and Kubernetes have their own use for `$`."""
 
 
-def entries(node: Node | None) -> dict[str, Node]:
+def take_variables(fields: dict[str, Node], overrides: dict[str, Node]) -> tuple[dict[str, Node], dict[str, Node]]:
+    """Removes and merges `envs` and `secrets`. What either layer calls a secret is one, whoever gives its value."""
+    envs, secrets, more_envs, more_secrets = (
+        _entries(layer.pop(key, None)) for layer in (fields, overrides) for key in ("envs", "secrets")
+    )
+    for name, node in more_envs.items():
+        (secrets if name in secrets else envs)[name] = node
+    return {name: node for name, node in envs.items() if name not in more_secrets}, secrets | more_secrets
+
+
+def _entries(node: Node | None) -> dict[str, Node]:
     """`envs` or `secrets` by name. A bare name, as in a list, has no value yet."""
     if node is None:
         return {}
     found: dict[str, Node] = {}
     for item in node.items():
         found |= item.mapping() if isinstance(item.value, dict) else {item.text(): item.holding(None)}
+    if node.key.lower() == "secrets":
+        found = {
+            _KEPT_BY_SKYPILOT.sub("", name) if value.value is None else name: value for name, value in found.items()
+        }
     for name, value in found.items():
         if not re.fullmatch(_NAME, name):
             # A slip here puts a secret's value inside its name.

@@ -6,7 +6,7 @@ from typing import Any
 
 from acc_jupyter.errors import SpecError
 from acc_jupyter.spec import files, limits, resources, skypilot
-from acc_jupyter.spec.environment import Environment, entries
+from acc_jupyter.spec.environment import Environment, take_variables
 from acc_jupyter.spec.models import PROVIDER_SECTIONS, Spec, check_name
 from acc_jupyter.spec.nodes import Node, from_python
 from acc_jupyter.spec.reader import read, read_file
@@ -93,8 +93,7 @@ def _root(source: object, first_line: int) -> Node:
 def _build(root: Node, override_root: Node, variables: Mapping[str, object]) -> Spec:
     notices: list[str] = []
     fields, overrides = _top_level(root, notices), _top_level(override_root, notices)
-    envs, secrets = (entries(fields.pop(key, None)) | entries(overrides.pop(key, None)) for key in ("envs", "secrets"))
-    environment = Environment(envs, secrets, variables)
+    environment = Environment(*take_variables(fields, overrides), variables)
     # What an override replaces is never looked at, so its variables need not exist.
     replaced = overrides.keys() - {"autostop", "labels", *PROVIDER_SECTIONS}
     fields = {key: environment.substitute(key, node) for key, node in fields.items() if key not in replaced}
@@ -102,7 +101,10 @@ def _build(root: Node, override_root: Node, variables: Mapping[str, object]) -> 
     merged = fields | overrides
     for name in fields.keys() & overrides.keys() & set(PROVIDER_SECTIONS):
         merged[name] = fields[name].holding(fields[name].mapping() | overrides[name].mapping())
+    repository = merged.pop("workdir") if "workdir" in merged and isinstance(merged["workdir"].value, dict) else None
     values = {field: convert(merged[key]) for key, (field, convert) in _SIMPLE.items() if key in merged}
+    if repository:
+        values["setup"] = skypilot.checkout(repository) + values.get("setup", "")
     values |= provider_sections(merged)
     values["alternatives"], values["ordered"] = resources.alternatives(fields, overrides, notices)
     if all_on_sim(values["alternatives"]):
@@ -119,9 +121,10 @@ def _top_level(root: Node, notices: list[str]) -> dict[str, Node]:
     fields = root.fields(KEYS)
     if nested := fields.pop("resources", None):
         fields = _joined(fields, nested.fields((*resources.KEYS, "autostop", "volumes")), "resources")
-    if (config := fields.pop("config", None)) and (settings := skypilot.kubernetes_settings(config, notices)):
-        own = fields.get("kubernetes", config.holding(None))
-        fields["kubernetes"] = own.holding(_joined(own.mapping(), settings, "config"))
+    if config := fields.pop("config", None):
+        for name, settings in skypilot.provider_settings(config, notices).items():
+            own = fields.get(name, config.holding(None))
+            fields[name] = own.holding(_joined(own.mapping(), settings, "config"))
     return skypilot.set_aside(fields, notices)
 
 

@@ -85,13 +85,22 @@ class _Reader:
         raise failure
 
     def _only_document(self) -> Node:
-        root = None
+        documents: list[Node] = []
         for event in self.events:
             if isinstance(event, yaml.NodeEvent) and (node := self._node(event, "the spec", 0)).value is not None:
-                if root is not None:
-                    raise node.error("A second YAML document starts here.", "keep one task, without '---' inside it.")
-                root = node
-        return root or Node({})
+                documents.append(node)
+        match documents:
+            case []:
+                return Node({})
+            case [root]:
+                return root
+            # SkyPilot's pipelines begin with a document that only names them.
+            case [Node(dict() as header), Node(dict() as task) as root] if header.keys() == {"name"}:
+                return root.holding(task if "name" in map(str.lower, task) else header | task)
+        raise documents[1].error(
+            "A second YAML document starts here.",
+            "keep one task, without '---' inside it; for a pipeline, save each as a file and acc exec them in turn.",
+        )
 
     def _node(self, event: yaml.Event, key: str, depth: int, at: Node | None = None) -> Node:
         """`at` is the key's own node: a value is reported at its key's line."""

@@ -1,5 +1,6 @@
 """The keys that choose hardware, expanded into a list of alternatives."""
 
+import itertools
 import math
 import re
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from typing import Any
 
 from acc_jupyter.errors import SpecError
 from acc_jupyter.hardware import Shape, resolve
-from acc_jupyter.spec import skypilot
+from acc_jupyter.spec import accelerators, skypilot
 from acc_jupyter.spec.models import Infra, Resources
 from acc_jupyter.spec.nodes import NUMBER, Node
 
@@ -39,18 +40,17 @@ def _optional_text(node: Node) -> str | None:
     return node.text() or None
 
 
-def _image(node: Node) -> str | None:
-    if isinstance(node.value, dict):
-        raise node.error("image_id takes one image.", "for an image by region, use any_of with infra and image_id.")
-    return _optional_text(node)
+def _instance_type(node: Node) -> str | None:
+    # SkyPilot's stand-in for the machine that comes with a TPU.
+    return None if node.text().lower() == "tpu-vm" else _optional_text(node)
 
 
 _SIMPLE: dict[str, tuple[str, Callable[[Node], Any]]] = {
     "cpus": ("cpus", _cpus),
     "memory": ("memory_gib", _gib),
     "disk_size": ("disk_gib", lambda node: math.ceil(_gib(node))),
-    "instance_type": ("instance_type", _optional_text),
-    "image_id": ("image_id", _image),
+    "instance_type": ("instance_type", _instance_type),
+    "image_id": ("image_id", _optional_text),
     "labels": ("labels", lambda node: {name: value.text() for name, value in node.mapping().items()}),
     "use_spot": ("use_spot", Node.boolean),
     "reservation": ("reservation", _optional_text),
@@ -88,11 +88,12 @@ def alternatives(
         if "accelerators" in overrides:
             own = {key: node for key, node in own.items() if key not in ("topology", "accelerator_args")}
         own = _overlay(own, overrides)
-        accelerators = own.get("accelerators", _ABSENT)
+        asked = own.get("accelerators", _ABSENT)
         # SkyPilot tries a list of accelerators in order, and a set cheapest first.
-        ordered |= isinstance(accelerators.value, list) and not lists
-        for accelerator in _accelerators(accelerators) or [_ABSENT]:
-            found.append(_resources(accelerator, own, notices))
+        ordered |= isinstance(asked.value, list) and not lists
+        requests = accelerators.requests(asked, notices) or [_ABSENT]
+        for accelerator, placed in itertools.product(requests, _by_region(own)):
+            found.append(_resources(accelerator, placed, notices))
             if len(found) > MAX_ALTERNATIVES:
                 raise accelerator.error(f"There are over {MAX_ALTERNATIVES} alternatives.", "list fewer.")
     distinct = tuple(resources for index, resources in enumerate(found) if resources not in found[:index])
@@ -108,24 +109,34 @@ def _overlay(base: dict[str, Node], over: dict[str, Node]) -> dict[str, Node]:
     else:
         dropped = ("zone",) if "region" in over else ()
     merged = {key: node for key, node in base.items() if key not in dropped} | over
+    places = {key for key in ("region", "zone") if key in over and (over[key].final or over[key].text().strip("*"))}
+    if "infra" in base and "infra" not in dropped and places:
+        provider, *place = base["infra"].text().split("/")
+        merged["infra"] = base["infra"].holding("/".join([provider, *place[: "region" not in places]]))
     if "labels" in base and "labels" in over:
         merged["labels"] = over["labels"].holding(base["labels"].mapping() | over["labels"].mapping())
     return merged
 
 
-def _accelerators(node: Node) -> list[Node]:
-    """One `NAME:COUNT` for each of the accelerators in a string, a list or a mapping."""
-    requests = []
-    for item in node.items():
-        if isinstance(item.value, dict):
-            requests += [n.holding(f"{name}:{n.text()}" if n.text() else name) for name, n in item.value.items()]
-        else:
-            requests.append(item)
-    return requests
+def _by_region(fields: dict[str, Node]) -> list[dict[str, Node]]:
+    """An `image_id` for each region makes an alternative of each region that the infra allows."""
+    images = fields.get("image_id", _ABSENT)
+    if not isinstance(images.value, dict):
+        return [fields]
+    infra = _infra(fields)
+    if infra and infra.place:
+        if not (image := images.value.get(infra.place.partition("/")[0])):
+            raise images.error(f"image_id has no image for {str(infra)[:60]}.", "add one, or choose another region.")
+        return [fields | {"image_id": image}]
+    if not images.value or not all(map(_cloud_of, images.value)):
+        raise images.error("image_id takes one image, or one for each region.", "write 'us-east-1: ami-...'.")
+    return [fields | {"region": image.holding(region), "image_id": image} for region, image in images.value.items()]
 
 
 def _resources(accelerator: Node, fields: dict[str, Node], notices: list[str]) -> Resources:
-    values = {field: convert(fields[key]) for key, (field, convert) in _SIMPLE.items() if key in fields}
+    # Empty text is how an override takes back what a file says.
+    given = {key: node for key, node in fields.items() if not (node.final and node.value == "")}
+    values = {field: convert(given[key]) for key, (field, convert) in _SIMPLE.items() if key in given}
     arguments = fields.get("accelerator_args", _ABSENT).fields((*_ARGUMENTS, "tpu_vm", "tpu_name"))
     arguments = skypilot.set_aside(arguments, notices)
     if "tpu_vm" in arguments and not arguments["tpu_vm"].boolean():
@@ -154,6 +165,16 @@ def _resolves(name: str, topology: str | None) -> bool:
     return True
 
 
+def _cloud_of(place: str) -> str | None:
+    return next((cloud for cloud, pattern in _REGIONS.items() if re.fullmatch(pattern, place.lower())), None)
+
+
+def _owner(node: Node, place: str) -> str:
+    if not (cloud := _cloud_of(place)):
+        raise node.error(f"It is unclear which cloud has {place[:40]!r}.", "write infra: CLOUD/REGION.")
+    return cloud
+
+
 def _infra(fields: dict[str, Node]) -> Infra | None:
     given = {key: fields[key] for key in _PLACE_KEYS if key in fields and fields[key].text() not in ("", "*")}
     if not given:
@@ -161,14 +182,13 @@ def _infra(fields: dict[str, Node]) -> Infra | None:
     if "infra" in given and "cloud" in given:
         raise given["cloud"].error("infra and cloud are both given.", "keep infra.")
     provider = given.get("infra") or given.get("cloud")
+    if provider and provider.text().startswith("*/"):
+        place = provider.text().lstrip("*/")
+        if not place:
+            return _infra({key: node for key, node in given.items() if node is not provider})
+        provider = provider.holding(f"{_owner(provider, place.partition('/')[0])}/{place}")
     narrower = [given[key] for key in ("region", "zone") if key in given]
-    if provider:
-        start = str(provider.parsed(Infra.parse))
-    else:
-        place = narrower[0].text().lower()
-        start = next((cloud for cloud, pattern in _REGIONS.items() if re.fullmatch(pattern, place)), "")
-        if not start:
-            raise narrower[0].error(f"It is unclear which cloud has {place[:40]!r}.", "write infra: CLOUD/REGION.")
+    start = str(provider.parsed(Infra.parse)) if provider else _owner(narrower[0], narrower[0].text())
     if "/" in start and narrower and ("region" in given or start.count("/") > 1):
         raise narrower[0].error(f"infra already names a place, so {narrower[0].key} cannot.", "keep one of them.")
     text = "/".join([start, *(node.text() for node in narrower)])

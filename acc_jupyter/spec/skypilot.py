@@ -1,4 +1,6 @@
-"""Keys of SkyPilot's task format that have no counterpart here. None is dropped in silence."""
+"""Keys of SkyPilot's task format that have another counterpart here, or none. None is dropped in silence."""
+
+import shlex
 
 from acc_jupyter.spec.nodes import Node
 
@@ -37,7 +39,7 @@ TASK_KEYS = (
 )
 RESOURCE_KEYS = (
     *("disk_tier", "network_tier", "ports", "job_recovery", "priority", "priority_class", "max_hourly_cost"),
-    *("ephemeral_storage", "local_disk"),
+    *("ephemeral_storage", "local_disk", "gpus"),
 )
 
 
@@ -49,25 +51,45 @@ def set_aside(fields: dict[str, Node], notices: list[str]) -> dict[str, Node]:
             raise node.error(f"SkyPilot's {key} is not supported: {reason}.", next_step)
         if key in _NO_EFFECT:
             notices.append(f"{key} is ignored: {_NO_EFFECT[key]}.")
-    return {key: node for key, node in fields.items() if key not in _NO_EFFECT}
+    if "gpus" in fields and "accelerators" in fields:
+        raise fields["gpus"].error("gpus and accelerators are both given.", "keep one.")
+    return {"accelerators" if key == "gpus" else key: node for key, node in fields.items() if key not in _NO_EFFECT}
 
 
-def kubernetes_settings(config: Node, notices: list[str]) -> dict[str, Node]:
-    """What a task's `config` block says, as keys of our `kubernetes` section."""
-    settings: dict[str, Node] = {}
+def checkout(workdir: Node) -> str:
+    """A `workdir` that names a Git repository, as the first line of `setup`."""
+    fields = workdir.fields(("url", "ref"))
+    url, ref = (fields[key].text() if key in fields else "" for key in ("url", "ref"))
+    if not url:
+        raise workdir.error("workdir is a local folder, or a repository's url and ref.", "add 'url: https://...'.")
+    fetch = shlex.join(["git", "fetch", "-q", "--depth", "1", "--", url, ref or "HEAD"])
+    return f"git init -q && {fetch} && git checkout -qf FETCH_HEAD || exit\n"
+
+
+def provider_settings(config: Node, notices: list[str]) -> dict[str, dict[str, Node]]:
+    """What a task's `config` block says, as keys of our provider sections."""
+    kubernetes: dict[str, Node] = {}
+    gcp: dict[str, Node] = {}
     for section, body in config.mapping().items():
         for key, node in body.mapping().items() if isinstance(body.value, dict | None) else [("", body)]:
-            match section, key:
+            match section.lower(), key.lower():
                 case "kubernetes", "pod_config" | "namespace":
-                    settings[key] = node
+                    kubernetes[key.lower()] = node
                 case "kubernetes", "kueue" | "quota":
                     for queue in node.fields(("local_queue_name", "queue")).values():
-                        settings["queue"] = queue
+                        kubernetes["queue"] = queue
+                # In capitals it is one of SkyPilot's ways to pass credentials, and no account's name.
+                case "kubernetes", "remote_identity" if node.text().islower():
+                    kubernetes["service_account"] = node
+                case "gcp", "vpc_name":
+                    gcp["network"] = node
+                case "gcp", "subnet_names" if len(node.items()) == 1:
+                    gcp["subnetwork"] = node.items()[0]
                 case _, "provision_timeout":
-                    set_aside({key: node}, notices)
+                    set_aside({key.lower(): node}, notices)
                 case _:
                     raise node.error(
                         f"SkyPilot's config.{f'{section}.{key}'.rstrip('.')[:60]} is not supported.",
                         "remove it, or say the same with the kubernetes, gcp, aws or autostop keys.",
                     )
-    return settings
+    return {name: keys for name, keys in (("kubernetes", kubernetes), ("gcp", gcp)) if keys}
