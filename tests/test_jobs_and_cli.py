@@ -1,5 +1,6 @@
 """Shell jobs, and the `acc` command."""
 
+import ipaddress
 import json
 import os
 import pty
@@ -9,6 +10,7 @@ import sys
 import numpy as np
 import pytest
 
+from acc_jupyter import state
 from acc_jupyter.remote import processes
 from tests.support import acc, runtime_processes, wait_for
 
@@ -74,6 +76,12 @@ def test_jobs_queue_own_the_devices_and_run_from_a_snapshot(nb, tmp_path):
     assert nb.remote("!cat message.txt rank.txt", "--hosts 0").stdout == "[host 0] edited later1\n"
 
 
+def test_each_host_of_a_tpu_slice_is_a_node_and_each_job_has_its_own_id(nb):
+    script = 'echo $SKYPILOT_NUM_NODES $(echo "$SKYPILOT_NODE_IPS" | wc -l) $SKYPILOT_TASK_ID'
+    first, second = (acc("submit", "--free", script).stdout for _ in range(2))
+    assert first.startswith("[hosts 0-1] 2 2 ") and first != second
+
+
 def test_a_job_can_rotate_the_checkpoints_of_an_earlier_one(nb):
     acc("submit", "--free", "mkdir out && echo old > out/model && touch out/stale")
     acc("submit", "mv out/model out/backup && echo new > out/model && rm out/stale")
@@ -97,6 +105,53 @@ def test_cancel_ends_the_whole_process_tree(nb):
     acc("cancel", "two", len(states()))
     assert states()[-1] == ("cancelled", 130)
     assert runtime_processes(nb.cluster, "777") == []
+
+
+def test_exec_and_launch_on_a_running_cluster_take_skypilots_flags(nb, tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2")
+    (task := tmp_path / "task.yaml").write_text("gpus: H100\nsetup: exit 1\nrun: echo $WHO ${#TOKEN} $TOKEN")
+    done = acc("exec", "two", task, "--gpus", "v4-16", "--env", "WHO=me", "--secret", "TOKEN")
+    assert done.stdout.startswith("[hosts 0-1] me 7 ") and "hunter2" not in done.stdout
+    assert "Only acc launch applies setup." in done.stderr
+    assert "runs on all of two" in acc("exec", "-c", "two", "--num-nodes", 2, "true", check=False).stderr
+    assert acc("launch", "-c", "two", "echo a.yaml").stdout == "[hosts 0-1] a.yaml\n"
+
+
+def test_cancel_all(nb):
+    for _ in range(2):
+        nb.cluster.submit("sleep 777")
+    acc("cancel", "two", "--all")
+    last = json.loads(acc("queue", "two", "--json").stdout)[-2:]
+    assert [job["state"] for job in last] == ["cancelled", "cancelled"]
+
+
+def test_scripts_get_skypilots_variables_and_a_neuron_job_asks_ray_for_no_gpu(acc_home, tmp_path):
+    (tmp_path / "note.py").write_text(
+        "import json, os, sys\n"
+        "seen = {name.removeprefix('SKYPILOT_'): value for name, value in os.environ.items()}\n"
+        f"json.dump(seen, open(f'{tmp_path}/{{sys.argv[1]}}.json', 'w'))"
+    )
+    held = "import ray; ray.init(); print('held', [list(g['bundles'].values()) for g in ray.util.placement_group_table().values() if g['state'] == 'CREATED'], ray.cluster_resources().get('GPU'))"
+    task = {
+        "resources": {"infra": "sim", "accelerators": "Inferentia2:3"},
+        "num_nodes": 2,
+        "setup": f"python {tmp_path}/note.py setup$SKYPILOT_SETUP_NODE_RANK",
+        "run": f'python {tmp_path}/note.py run$SKYPILOT_NODE_RANK\n[ $SKYPILOT_NODE_RANK = 1 ] || python -c "{held}"',
+    }
+    (tmp_path / "task.yaml").write_text(json.dumps(task))
+    done = acc("launch", "-c", "neuron", tmp_path / "task.yaml")
+    assert "held [[{'neuron_cores': 6.0}, {'neuron_cores': 6.0}]] None" in done.stdout
+    seen = {path.stem: json.loads(path.read_text()) for path in tmp_path.glob("*.json")}
+    assert seen.keys() == {"setup0", "setup1", "run0", "run1"}
+    addresses = seen["run0"]["NODE_IPS"]
+    assert len([ipaddress.ip_address(line) for line in addresses.split("\n")]) == 2
+    for script, variables in seen.items():
+        prefix = "SETUP_" if script.startswith("setup") else ""
+        found = [variables[name] for name in (f"{prefix}NODE_IPS", f"{prefix}NUM_GPUS_PER_NODE", "NUM_NODES")]
+        assert found == [addresses, "3", "2"]
+    assert seen["run0"]["TASK_ID"] == seen["run1"]["TASK_ID"] != ""
+    assert "no cluster called slip" in acc("down", "slip", "neuron", check=False).stderr
+    assert state.names() == []
 
 
 def test_a_task_file_runs_and_down_releases_when_it_ends(acc_home, tmp_path):

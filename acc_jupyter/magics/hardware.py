@@ -48,9 +48,16 @@ class HardwareMagics(Magics):  # type: ignore[misc]
         argument("--accelerators", "--gpus", help="Such as tpu-v6e-16 or H100:8."),
         argument("--infra", help="sim, local, k8s[/context], gcp[/region[/zone]], aws[/region[/zone]] or ssh/HOST."),
         argument("--num-nodes", help="Machines, or whole TPU slices."),
+        argument("--cpus", help="The least for each host, such as 8."),
+        argument("--memory", help="The least for each host, in GiB."),
+        argument("--workdir", help="A folder to keep in step on every host."),
+        argument("--no-use-spot", action="store_false", dest="use_spot", default=None, help="Whatever the spec says."),
         argument("--use-spot", action="store_true", default=None, help="Cheaper, and may be taken back."),
         argument(
             "--env", action="append", default=[], metavar="K=V", help="Add to envs. K alone takes its value here."
+        ),
+        argument(
+            "--secret", action="append", dest="secrets", metavar="K", help="Add to secrets, from the environment."
         ),
         switch("--dry-run", "Show the options, with prices, and create nothing."),
         switch("--no-wait", "Return once the hardware is asked for."),
@@ -82,7 +89,8 @@ class HardwareMagics(Magics):  # type: ignore[misc]
 
         if args.file and cell and cell.strip():
             raise SpecError("There is a spec in the cell and another in -f.", "keep one of them.")
-        overrides = {key: getattr(args, key) for key in ("accelerators", "infra", "num_nodes", "use_spot")}
+        keys = ("accelerators", "infra", "num_nodes", "cpus", "memory", "workdir", "use_spot", "secrets")
+        overrides = {key: getattr(args, key) for key in keys}
         overrides |= {"name": args.name or args.cluster, "envs": api().variables(args.env)}
         loaded = spec.load(
             args.file or cell, first_line=1 if args.file else 2, variables=self.shell.user_ns, overrides=overrides

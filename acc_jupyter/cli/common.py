@@ -1,0 +1,35 @@
+"""The options that many verbs take, and how they find a cluster and print a listing."""
+
+import json
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from acc_jupyter import api, state
+from acc_jupyter.cluster import Cluster
+from acc_jupyter.display.views import Listing
+from acc_jupyter.errors import NoCluster
+
+Json = Annotated[bool, typer.Option("--json", help="Print the rows as JSON.")]
+Name = Annotated[str | None, typer.Argument(help="The cluster. It may be left out if there is only one.")]
+Named = Annotated[
+    str | None, typer.Option("-c", "--cluster", help="The cluster. It may be left out if there is only one.")
+]
+Hosts = Annotated[str | None, typer.Option(help="By JAX process index, such as 0,2-3.")]
+Yes = Annotated[bool, typer.Option("-y", "--yes", hidden=True, help="Nothing ever prompts.")]
+
+
+def show(listing: Listing[Any], as_json: bool) -> None:
+    print(json.dumps(listing.to_dicts(), indent=2) if as_json else listing)
+    if as_json and listing.notes:
+        print(*listing.notes, sep="\n", file=sys.stderr)
+
+
+def find(name: str | None) -> Cluster:
+    if name is None and len(names := state.names()) != 1:
+        raise NoCluster(
+            f"There are several clusters: {', '.join(names)}." if names else "There is no cluster.",
+            "name one." if names else "acc launch one, or look for it with acc status.",
+        )
+    return api.get(name or names[0])
