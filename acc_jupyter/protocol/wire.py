@@ -26,7 +26,16 @@ def _plain(value: object) -> object:
 
 
 _encode = msgspec.msgpack.Encoder(enc_hook=_plain).encode
-decode = msgspec.msgpack.Decoder(Wire).decode
+_decode = msgspec.msgpack.Decoder(Wire).decode
+
+
+def decode(body: bytes | bytearray) -> Wire:
+    """Raises only `DecodeError`, whatever the bytes are."""
+    try:
+        message: Wire = _decode(body)
+    except (RecursionError, MemoryError):
+        raise msgspec.DecodeError("nested too deeply") from None
+    return message
 
 
 def frame(message: msgspec.Struct) -> bytes:
