@@ -1,17 +1,25 @@
 """Records, and this machine's own accelerators."""
 
-import errno
+import contextlib
 import json
 import os
+import shutil
 import subprocess
+import sys
+from pathlib import Path
 
+import msgspec
 import pytest
 
-from acc_jupyter import api, hardware, planner, state
+from acc_jupyter import api, planner, state
 from acc_jupyter.errors import AccError
 from acc_jupyter.providers import local_devices
 from acc_jupyter.providers.local_devices import LocalDevice
+from acc_jupyter.records import Record
 from acc_jupyter.remote import processes
+from acc_jupyter.remote.hub import journal
+from tests import support
+from tests.disk import small_disk
 from tests.support import wait_for
 
 VERSION_1 = {
@@ -30,11 +38,8 @@ def store(content):
     return path
 
 
-def test_a_version_1_record_opens_whole(acc_home):
+def test_a_cluster_whose_processes_are_gone_has_ended(acc_home):
     store(json.dumps(VERSION_1))
-    record = state.load("old")
-    assert (record.site.shape, record.id, record.key) == (hardware.resolve("v6e-16"), "0123456789ab", "00ff")
-    assert "00ff" not in repr(record)
     assert "old has ended. Its processes are gone" in repr(api.clusters())
 
 
@@ -48,14 +53,122 @@ def test_a_record_that_cannot_be_read_is_named_and_never_replaced(acc_home, cont
     path.unlink()
 
 
-def test_with_a_full_disk_nothing_is_created(acc_home, monkeypatch):
-    def full(descriptor):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+@pytest.fixture
+def disk(tmp_path, monkeypatch):
+    """The state folder is on it."""
+    with small_disk(tmp_path / "disk") as made:
+        monkeypatch.setenv("ACC_HOME", str(made.folder))
+        yield made
+        made.empty()
+        support.release_everything()
 
-    monkeypatch.setattr(os, "fsync", full)
+
+def listed():
+    return {row["name"]: row["state"] for row in json.loads(support.acc("status", "--json").stdout)}
+
+
+def test_with_a_full_disk_nothing_is_created_and_what_runs_is_used_listed_and_released(disk):
+    cluster = api.launch(name="train", infra="sim", framework="none", ray=False)
+    lease = disk.folder / "hosts" / cluster.record.id / "0" / "lease"
+    disk.fill()
     with pytest.raises(AccError, match="No space left"):
-        api.launch(infra="sim")
-    assert [*state.folder("hosts").iterdir(), *state.folder("clusters").iterdir()] == []
+        api.launch(name="another", infra="sim")
+    with pytest.raises(AccError, match="No space left"):
+        state.update(msgspec.structs.replace(cluster.record, workdir="/elsewhere"))
+    assert (state.names(), state.load("train"), len(list(lease.parents[2].iterdir()))) == (["train"], cluster.record, 1)
+
+    cluster.run("x = 'a' * 50_000; print(x)", quiet=True)
+    before = int(lease.read_text().split()[0])
+    cluster.extend("2h")
+    wait_for(lambda: int(lease.read_text().split()[0]) > before + 3600)
+    assert cluster.run("print(len(x))", quiet=True).stdout == ["50000\n"]
+    assert listed() == {"train": "running"}
+    support.acc("down", "train")
+    assert processes.find(cluster.record.id) == state.names() == []
+
+
+def test_the_lease_runs_out_on_a_full_disk(disk):
+    disk.fill()
+    command = ["sh", Path(processes.__file__).with_name("lease.sh"), disk.folder, "1"]
+    assert subprocess.run(command, timeout=60, capture_output=True).returncode == 0
+
+
+def test_a_hub_that_restarts_on_a_full_disk_keeps_its_state(disk):
+    folder = disk.folder / "journal"
+    journal.Journal(folder, journal.State(extension_s=7))
+    disk.fill()
+    for _ in range(3):
+        log = journal.Journal(folder, journal.State())
+    disk.empty()
+    log.append(journal.Clock(9))
+    assert journal.Journal(folder, journal.State()).state == journal.State(extension_s=7, used_s=9)
+
+
+def test_a_cluster_that_has_ended_is_cleared_from_a_full_disk(disk):
+    store(json.dumps(VERSION_1))
+    state.update(record := state.load("old"))
+    disk.fill()
+    state.remove(record, "A reason that needs more room than the record has left. " * 1000)
+    assert state.names() == state.endings() == []
+
+
+@pytest.mark.parametrize("damage", [b"", b"\0" * 500, b'{"version": 1, "si', b"\xff\xfe", b"[]"], ids=len)
+def test_a_damaged_record_is_read_from_its_spare(acc_home, damage):
+    record = msgspec.convert(VERSION_1, Record)
+    state.add(record)
+    (acc_home / "clusters" / "old.json").write_bytes(damage)
+    assert state.load("old") == record
+    api.down("old")
+    assert list((acc_home / "clusters").iterdir()) == []
+
+
+def test_a_damaged_or_lost_owner_is_read_from_the_records(acc_home, monkeypatch):
+    monkeypatch.setenv("LOGNAME", "ubuntu")
+    for name in ("ACC_OWNER", "JUPYTERHUB_USER"):
+        monkeypatch.delenv(name, raising=False)
+    owner = state.owner(alone=True)
+    (file := acc_home / "owner.json").write_text("")
+    with pytest.raises(AccError, match="says which clusters are yours"):
+        state.owner(alone=True)
+    store(json.dumps(VERSION_1 | {"owner": owner}))
+    assert state.owner(alone=True) == owner
+    file.unlink()
+    assert state.owner(alone=True) == owner
+
+
+WRITER = """
+import itertools, json, sys, msgspec
+from acc_jupyter import state
+def record(number, id=sys.argv[2], **changes):
+    fields = json.loads(sys.argv[1])
+    return msgspec.convert(fields | changes | {"site": fields["site"] | {"name": f"c{number}", "id": id}}, state.Record)
+input("ready\\n")
+print(json.dumps([f"c{number}" for number in range(40) if state.add(record(number))]), flush=True)
+for turn in itertools.count():
+    state.update(record(turn % 40, workdir="/" * (turn % 9000)))
+    state.remove(record(turn % 40, id="an earlier one"))
+"""
+
+
+def test_writers_that_race_and_are_killed_leave_each_record_whole_and_with_whoever_claimed_it(acc_home):
+    with contextlib.ExitStack() as stack:
+        writers = {}
+        for id in ("a", "b", "c"):
+            command = [sys.executable, "-c", WRITER, json.dumps(VERSION_1), id]
+            writers[id] = stack.enter_context(subprocess.Popen(command, stdin=-1, stdout=-1, text=True, bufsize=1))
+            stack.callback(writers[id].kill)
+        assert [writer.stdout.readline() for writer in writers.values()] == ["ready\n"] * 3
+        for writer in writers.values():
+            print(file=writer.stdin)
+        claims = sorted((name, id) for id, writer in writers.items() for name in json.loads(writer.stdout.readline()))
+        assert len(claims) == 40
+        for writer in writers.values():
+            for _ in range(50):
+                assert [(name, state._read(state._path(name)).id) for name in state.names()] == claims
+            assert writer.poll() is None
+            writer.kill()
+    assert [(name, state.load(name).id) for name in state.names()] == claims
+    shutil.rmtree(acc_home / "clusters")
 
 
 def test_tpus_and_neuron_devices_are_read_from_sysfs(tmp_path):

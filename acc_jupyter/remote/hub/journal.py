@@ -1,5 +1,6 @@
 """The hub's memory on disk: numbered events for clients to resume from, and the state to restart from."""
 
+import contextlib
 import io
 import logging
 import os
@@ -8,9 +9,12 @@ from pathlib import Path
 
 import msgspec
 
+from acc_jupyter.errors import LaunchError
 from acc_jupyter.protocol import messages as m
-from acc_jupyter.protocol.wire import LENGTH, frame
+from acc_jupyter.protocol.wire import LENGTH, MAX_FRAME, frame
 
+VERSION = 1
+"""Raise it for any change but a new trailing field with a default."""
 SEGMENT_BYTES = 16 << 20
 SEGMENTS = 16
 _CLIENTS_REMEMBERED = 1000
@@ -61,15 +65,34 @@ _decode = msgspec.msgpack.Decoder(Entry).decode
 
 
 def _entries(file: io.BufferedReader) -> Iterator[Entry]:
-    while len(header := file.read(LENGTH.size)) == LENGTH.size:
-        size = LENGTH.unpack(header)[0]
-        if len(body := file.read(size)) < size:
-            return  # cut short by a crash
-        yield _decode(body)
+    """Up to any damage: a crash cuts the last entry short, and a loss of power can leave zeros in its place."""
+    while len(header := file.read(LENGTH.size)) == LENGTH.size and (size := LENGTH.unpack(header)[0]) <= MAX_FRAME:
+        try:
+            yield _decode(file.read(size))
+        except msgspec.DecodeError:
+            return
+
+
+def _check_version(folder: Path) -> None:
+    """It is kept beside the folder, since the first release, which wrote none, takes every file there for a segment."""
+    file, found = folder.with_name(f"{folder.name}-version"), 0
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        found = int(file.read_bytes())
+    if found > VERSION:
+        raise LaunchError(
+            f"The cluster's journal is version {found}, from a newer acc_jupyter. This one reads version {VERSION}.",
+            "%acc_stop it, upgrade acc_jupyter and start it again.",
+        )
+    if found < VERSION:
+        with contextlib.suppress(OSError):
+            file.write_text(f"{VERSION}\n")
 
 
 class Journal:
+    """With a full disk it forgets events and goes on, since cells must still run, if only to free some space."""
+
     def __init__(self, folder: Path, fresh: State) -> None:
+        _check_version(folder)
         self._folder = folder
         folder.mkdir(exist_ok=True)
         self.state = fresh
@@ -86,23 +109,32 @@ class Journal:
         return sorted(self._folder.iterdir())
 
     def _rotate(self) -> None:
+        """A segment that could not be given its state is not kept, or it would push out those that have one."""
         segments = self._segments()
         place = int(segments[-1].name.partition("-")[0]) + 1 if segments else 0
-        fd = os.open(self._folder / f"{place:08}-{self.state.event}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        segment, state = self._folder / f"{place:08}-{self.state.event}", frame(self.state)
+        try:
+            segment.touch(0o600)
+            segment.write_bytes(state)
+            fd = os.open(segment, os.O_WRONLY | os.O_APPEND)
+        except OSError:
+            segment.unlink(missing_ok=True)
+            return
         if self._fd >= 0:
             os.close(self._fd)
-        self._fd, self._size = fd, 0
-        self._write(frame(self.state))
+        self._fd, self._size = fd, len(state)
         for old in segments[: 1 - SEGMENTS]:
             old.unlink()
 
     def _write(self, data: bytes) -> None:
+        if self._fd < 0:
+            self._rotate()
         try:
             if os.write(self._fd, data) < len(data):
                 os.ftruncate(self._fd, self._size)
             else:
                 self._size += len(data)
-        except OSError:  # with a full disk, cells must still run, if only to free it
+        except OSError:
             logging.warning("the journal could not be written")
 
     def _apply(self, entry: Entry) -> None:
@@ -142,14 +174,14 @@ class Journal:
 
     def oldest(self) -> int:
         """Every event after this one is still here."""
-        return int(self._segments()[0].name.partition("-")[2])
+        return int(segments[0].name.partition("-")[2]) if (segments := self._segments()) else self.state.event
 
     def since(self, number: int) -> Iterator[Logged]:
         """Follows what is appended meanwhile, and ends only at the very end."""
         if number >= self.state.event:
             return
         earlier = [segment for segment in self._segments() if int(segment.name.partition("-")[2]) <= number]
-        segment: Path | None = earlier[-1] if earlier else self._segments()[0]
+        segment: Path | None = earlier[-1] if earlier else min(self._segments(), default=None)
         while segment:
             with segment.open("rb") as file:
                 yield from (e for e in _entries(file) if isinstance(e, Logged) and e.event.number > number)
