@@ -15,7 +15,8 @@ import psutil
 
 JAX = ("coordinator", "kernel.main")
 """Its coordinator, and its collectives on CPU devices. Neither has any authentication, so neither is asked."""
-OWNERS = ("gcs_server", "raylet", "RuntimeEnvAgent", "ray_node", "arbiter", "hub.main", *JAX)
+AGENT = ("RuntimeEnvAgent", "ray_agent")
+OWNERS = ("gcs_server", "raylet", *AGENT, "ray_node", "arbiter", "hub.main", *JAX)
 HARMLESS_CALLS = (
     "NodeInfoGcsService/GetAllNodeInfo",
     "NodeManagerService/GetSystemConfig",
@@ -68,7 +69,7 @@ def survey(processes):
         address = ipaddress.ip_address(place.ip.removeprefix("::ffff:"))
         if owner in JAX:
             return Port(owner, place.port, address.is_loopback, "")
-        ask = _web_guard if owner == "RuntimeEnvAgent" else guard
+        ask = _web_guard if owner in AGENT else guard
         return Port(
             owner,
             place.port,

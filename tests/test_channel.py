@@ -201,3 +201,4 @@ def test_a_secret_is_masked_however_it_is_quoted_and_wherever_it_is_in_a_message
     message = m.Display("display", {"application/json": {secret: (secret, quoted)}}, {})
     masked = masker.within([message, m.Prompt(secret, True), m.Notice(secret)])
     assert "hunter" not in repr(masked) and masked[0].kind == "display"
+    assert masker.finds(b"a " + secret.encode()) and not masker.finds(b"hunter")

@@ -42,6 +42,9 @@ class Masker:
     def __bool__(self) -> bool:
         return bool(self._secrets)
 
+    def finds(self, data: bytes) -> bool:
+        return any(secret.encode() in data for secret in self._secrets)
+
     def mask(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, MASK)
