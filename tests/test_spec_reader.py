@@ -79,6 +79,7 @@ def test_what_a_pod_has_as_text_stays_as_written():
         ("cpus: 1\n---\nname: y", 4, "second YAML document"),
         ("name: x\n---\nrun: a\n---\nrun: b", 4, "second YAML document"),
         ("name: !!python/name:os.system", 2, "tags"),
+        ('config: {"a\\n\\e": b}', 2, r"config.a\n\x1b is not"),
         ("pip: &a [*a]", 2, "no complete anchor"),
         (b"name: x\nsetup: caf\xe9 au lait", 3, "UTF-8"),
     ],
@@ -122,6 +123,8 @@ EXCESSES = {
     "variable bomb": (chain("envs:\n A0: xx", " A{n}: ${{A{previous}}}${{A{previous}}}", 60), "1 MiB"),
     "variable chain": (chain("envs:", " A{previous}: ${{A{n}}}", 2000), "32 levels"),
     "alternatives": (f"accelerators: [{'L4, ' * 5000}]", "100 alternatives"),
+    "requirements": ("pip: |\n" + " a\n" * 300_000, "20000 lines"),
+    "number": ({"cpus": 10**5000}, "too large"),
     "cycle": (cyclic(), "contain itself"),
 }
 

@@ -24,7 +24,7 @@ _T = TypeVar("_T")
 
 @dataclasses.dataclass(frozen=True, repr=False)  # The value may be a secret.
 class Node:
-    value: "str | bool | int | float | list[Node] | dict[str, Node] | None"
+    value: "str | bool | list[Node] | dict[str, Node] | None"
     where: str = ""
     """`Line 3`, `task.yaml, line 3`, or nothing for a Python value."""
     key: str = "the spec"
@@ -34,6 +34,10 @@ class Node:
     """Variables are not to be substituted in it."""
 
     def error(self, cause: str, next_step: str) -> SpecError:
+        # A key that is quoted back may hold line breaks or a terminal's escapes.
+        cause, next_step = (
+            "".join(c if c.isprintable() else repr(c)[1:-1] for c in text) for text in (cause, next_step)
+        )
         return SpecError(f"{self.where}: {cause}" if self.where else cause, next_step)
 
     def holding(self, value: "str | list[Node] | dict[str, Node] | None") -> "Node":
@@ -152,16 +156,19 @@ def from_python(value: object, *, final: bool = False) -> Node:
             return Node([convert(item, key, depth + 1) for item in value], key=key, final=final)
         return Node(_scalar(value, key), key=key, final=final)
 
-    return convert(value, "the spec", 0)
+    try:
+        return convert(value, "the spec", 0)
+    except (OverflowError, ValueError):
+        raise SpecError("A number in the spec is too large.", "give it as text.") from None
 
 
-def _scalar(value: object, key: str) -> str | bool | int | float | None:
+def _scalar(value: object, key: str) -> str | bool | None:
     if value is None or isinstance(value, str | bool):
         return value
     if isinstance(value, numbers.Integral):
-        return int(value)
+        return str(int(value))
     if isinstance(value, numbers.Real):
-        return float(value)
+        return str(float(value))
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     if isinstance(value, datetime.timedelta):

@@ -3,7 +3,7 @@
 import re
 
 from acc_jupyter.errors import did_you_mean
-from acc_jupyter.spec.nodes import Node
+from acc_jupyter.spec.nodes import MAX_VALUES, Node
 
 _WITH_VALUE = (
     *("-r", "--requirement", "-c", "--constraint", "-e", "--editable", "-i", "--index-url", "--extra-index-url"),
@@ -15,10 +15,12 @@ _PATH_OR_ADDRESS = re.compile(r"[./~]|[\w+]+://|[\w.-]+/|\S+\.(whl|zip|tar\.gz)$
 
 
 def requirement_lines(node: Node) -> tuple[str, ...]:
-    lines = []
+    lines: list[str] = []
     for item in node.items():
         for raw in item.text().replace("\\\n", " ").splitlines():
             if line := " ".join(re.sub(r"(^|\s)#.*", "", raw).split()):
+                if len(lines) == MAX_VALUES:
+                    raise item.error(f"pip has over {MAX_VALUES} lines.", "list them in a file: '-r requirements.txt'.")
                 _check(line, item)
                 lines.append(line)
     return tuple(lines)
