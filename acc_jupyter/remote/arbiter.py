@@ -15,6 +15,7 @@ from ray.util.placement_group import get_placement_group, placement_group, remov
 from acc_jupyter.protocol.messages import Answer, Ask, Hold, RayHello, RayStatus
 from acc_jupyter.protocol.wire import Channel
 from acc_jupyter.remote.host import LOOPBACK, Host
+from acc_jupyter.remote.ray_internals import wait_for_node
 
 _GROUP = "acc-devices"
 _POLL_S = 1.0
@@ -86,6 +87,7 @@ class Arbiter:
 
 def main(folder: str, port: str, client_port: str) -> None:
     host = Host(folder)
+    wait_for_node(host.ray_address(port), lambda found: found.labels.get("acc-rank") == str(host.rank))
     ray.init(host.ray_address(port), namespace="acc", log_to_driver=False, _node_ip_address=host.address())
     arbiter = Arbiter(host, int(client_port))
     while True:

@@ -1,20 +1,11 @@
-"""Starts this host's Ray node. On the head, the process then stays as the Ray Client server."""
+"""Starts this host's Ray node. The process then stays to publish Ray's logs, and on the head to serve Ray Client."""
 
-import contextlib
 import logging
-import os
-import socket
 import threading
-import time
-from typing import Any
-
-import filelock
-import psutil
 
 from acc_jupyter.hardware import tpu
+from acc_jupyter.remote import garbage
 from acc_jupyter.remote.host import LOOPBACK, Host
-
-_OBJECT_STORE_SHARE = 0.2
 
 
 def variables(host: Host) -> dict[str, str]:
@@ -45,36 +36,6 @@ def variables(host: Host) -> dict[str, str]:
     return found
 
 
-def _parameters(host: Host, port: int) -> dict[str, Any]:
-    site = host.site
-    resources = dict(site.shape.ray_resources)
-    share = _OBJECT_STORE_SHARE / site.hosts
-    return {
-        "node_ip_address": host.address(),
-        "num_gpus": resources.pop("GPU", 0),
-        "resources": resources,
-        "labels": {"acc-rank": str(host.rank)},
-        "object_store_memory": int(psutil.virtual_memory().total * share) if site.one_machine else None,
-        "dashboard_agent_listen_port": 0,
-        "no_monitor": True,
-        # Nodes that start at once on one machine would pick the same names.
-        "raylet_socket_name": str(site.ray_folder / f"raylet-{host.rank}-{port}"),
-        "plasma_store_socket_name": str(site.ray_folder / f"store-{host.rank}-{port}"),
-        # One monitor reads the logs of every node on a machine.
-        "include_log_monitor": host.is_head or not site.one_machine,
-        **({"gcs_server_port": port} if host.heads_ray else {"gcs_address": host.ray_address(port)}),
-    }
-
-
-def _wait_for(address: str) -> None:
-    """Ray's own retries are seconds apart."""
-    name, _, port = address.rpartition(":")
-    while True:
-        with contextlib.suppress(OSError), socket.create_connection((name, int(port)), timeout=5):
-            return
-        time.sleep(0.05)
-
-
 def not_about_sigterm(record: logging.LogRecord) -> bool:
     """Ray warns whenever it is started outside the main thread, which is no concern of the user's."""
     return "SIGTERM handler" not in record.getMessage()
@@ -91,25 +52,13 @@ def _serve_clients(address: str, port: int) -> None:
 
 
 def main(folder: str, port: str, client_port: str) -> None:
-    from ray._private import node, parameter, utils
-
-    class Node(node.Node):  # type: ignore[misc]
-        def start_api_server(self, **_: Any) -> None:
-            """With the dashboard off, its process does nothing but probe metadata addresses and report usage."""
+    with garbage.not_collected():
+        from acc_jupyter.remote import ray_internals
 
     host = Host(folder)
-    host.site.ray_folder.mkdir(mode=0o700, exist_ok=True)
-    if host.site.ray_folder.lstat().st_uid != os.getuid():
-        raise PermissionError(f"{host.site.ray_folder} belongs to another user")
-    # The dashboard's agent has no work either, and the minimal one starts in half the time and opens no port.
-    utils.get_dashboard_dependency_error = lambda: ImportError("the dashboard is off")
-    if not host.heads_ray:
-        _wait_for(host.ray_address(port))
-    # Not `ray start`, which refuses a second node on loopback.
-    parameters = parameter.RayParams(**_parameters(host, int(port)))
-    # On one machine they take turns, or with many hosts on few cores each runs into Ray's deadlines.
-    turn = host.rank % (2 * (os.cpu_count() or 1)) if host.site.one_machine else host.rank
-    with filelock.FileLock(host.site.ray_folder / f"turn-{turn}"):
-        Node(parameters, head=host.heads_ray, shutdown_at_exit=False, spawn_reaper=False)
+    node = ray_internals.start_node(host, int(port))
     if host.is_head:
+        threading.Thread(target=node.publish_logs, daemon=True).start()
         _serve_clients(host.ray_address(port), int(client_port))
+    elif not host.site.one_machine:  # where the head reads every node's logs
+        node.publish_logs()

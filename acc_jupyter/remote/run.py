@@ -6,4 +6,8 @@ from pathlib import Path
 
 if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).parent))
-    importlib.import_module(f"acc_jupyter.remote.{sys.argv[1]}").main(*sys.argv[2:])
+    from acc_jupyter.remote import garbage
+
+    with garbage.not_collected():
+        part = importlib.import_module(f"acc_jupyter.remote.{sys.argv[1]}")
+    part.main(*sys.argv[2:])

@@ -22,6 +22,7 @@ from acc_jupyter.protocol import messages as m
 from acc_jupyter.protocol import streams
 from acc_jupyter.protocol.values import Packed
 from acc_jupyter.protocol.wire import Channel
+from acc_jupyter.remote import garbage
 from acc_jupyter.remote.host import Host
 from acc_jupyter.remote.kernel import interrupts, reloading, sharding_picture, shell, staleness, variables
 from acc_jupyter.remote.kernel.brake import GATE_NAME, Brake
@@ -56,7 +57,8 @@ class Kernel:
 
     def _start(self, coordinator: str) -> None:
         if self._with_jax:
-            from acc_jupyter.remote.kernel import devices, launches
+            with garbage.not_collected():
+                from acc_jupyter.remote.kernel import devices, launches
 
             self._number = devices.start(self._host, coordinator)
             if self._host.site.hosts > 1:

@@ -29,7 +29,7 @@ def start_hub(host: Host, address: str) -> None:
 
 
 async def start_ray(host: Host, python: str, variables: dict[str, str], port: int) -> None:
-    """Returns once a worker has joined. The head serves Ray Client, so it returns only by failing."""
+    """Raises if the node cannot start, or if the process that stays beside it fails."""
     ports = (port, free_port(avoid=port))
     log = host.folder / "ray.log"
     with log.open("ab") as file:
