@@ -6,7 +6,7 @@ import pytest
 
 from acc_jupyter.protocol.site import ray_token
 from acc_jupyter.remote import processes
-from tests.support import GLOBAL_SUM, acc, wait_for
+from tests.support import GLOBAL_SUM, acc, runtime_processes, wait_for
 
 
 @pytest.fixture
@@ -150,10 +150,8 @@ def test_everything_listens_and_calls_on_loopback_alone_and_no_key_is_on_a_comma
 
 def test_down_leaves_nothing(nb):
     record = nb.cluster.record
-    nb.remote("import subprocess\nsubprocess.Popen('setsid sleep 1000 &', shell=True);")
-    assert len(
-        wait_for(lambda: [p for p in processes.find(record.id) if p.name() == "sleep" and "1000" in p.cmdline()])
-    )
+    nb.remote("import subprocess\nsubprocess.Popen('setsid sleep 9876543 &', shell=True);")
+    wait_for(lambda: runtime_processes(nb.cluster, "9876543"))
     nb.run("%acc_down\n%acc_down")
     assert processes.find(record.id) == [] and not record.site.ray_folder.exists()
     assert json.loads(acc("status", "--json").stdout) == []
