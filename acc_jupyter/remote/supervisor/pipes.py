@@ -25,8 +25,15 @@ _GLOO_WORD = re.compile(r"\[Gloo\] Rank | is connected to | peer ranks\. |Expect
 
 def _spellings(text: str) -> set[str]:
     """As it is, and as a `repr`, JSON, a URL, HTML and a shell's trace would show it."""
-    escaped = repr(text)[1:-1], repr(text.encode())[2:-1], json.dumps(text)[1:-1], urllib.parse.quote(text, safe="")
-    return {text, *escaped, html.escape(text), text.replace("'", "'\\''")}
+    reprs = repr(text)[1:-1], repr(f'"{text}')[2:-1], repr(text.encode())[2:-1]  # the quotes round it decide on escapes
+    return {
+        text,
+        *reprs,
+        json.dumps(text)[1:-1],
+        urllib.parse.quote(text, safe=""),
+        html.escape(text),
+        text.replace("'", "'\\''"),
+    }
 
 
 class Masker:
