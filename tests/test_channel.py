@@ -87,6 +87,11 @@ def test_every_port_is_on_loopback_and_rays_ask_for_the_token(two_hosts):
     assert ports.guard("127.0.0.1", two_hosts.value("RAY._forward.port")) == "token"
 
 
+def test_a_display_that_cannot_be_decoded_fails_its_cell_and_no_other(two_hosts):
+    assert "Expected `str`" in two_hosts.fail("%%acc_run\ndisplay({'text/plain': ''}, metadata={1: 2}, raw=True)").error
+    assert "SHOWN" in str(two_hosts.remote("display('shown'.upper())").messages)
+
+
 def test_a_flood_does_not_push_out_a_slow_handshake_from_another_address(doorway, monkeypatch):
     support.need(sys.platform == "linux", "needs a second loopback address")
     monkeypatch.setattr(door, "_MOST_STRANGERS", 8)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import msgspec
 
 from acc_jupyter.errors import LinkError
-from acc_jupyter.protocol.messages import Wire
+from acc_jupyter.protocol.messages import Comm, Display, Said, Wire
 
 GREETING = b"acc\x01"
 """The last byte is the protocol's version."""
@@ -42,6 +42,8 @@ def frame(message: msgspec.Struct) -> bytes:
     body = _encode(message)
     if len(body) > MAX_FRAME:
         raise ValueError(f"a message of {len(body) >> 20} MiB is past the limit of {MAX_FRAME >> 20} MiB")
+    if isinstance(message, Said) and isinstance(message.body, Display | Comm):
+        decode(body)  # user code made it, and should get the error, since the receiver could only hang up
     return LENGTH.pack(len(body)) + body
 
 
