@@ -19,7 +19,7 @@ from acc_jupyter.errors import (
 )
 
 if TYPE_CHECKING:
-    from acc_jupyter.api import attach, availability, check, clusters, current, down, launch, plan
+    from acc_jupyter.api import attach, availability, check, clusters, current, down, launch, plan, watch
     from acc_jupyter.cluster import Cluster
 
 __all__ = [
@@ -44,6 +44,7 @@ __all__ = [
     "down",
     "launch",
     "plan",
+    "watch",
 ]
 
 

@@ -5,11 +5,11 @@ import dataclasses
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, overload
 
-from acc_jupyter import hardware, launcher, lifecycle, planner, providers, state
+from acc_jupyter import hardware, kits, launcher, lifecycle, planner, providers, state
 from acc_jupyter import spec as specs
 from acc_jupyter.cluster import Cluster
 from acc_jupyter.display import screen, views
@@ -17,6 +17,8 @@ from acc_jupyter.display.stages import Stages
 from acc_jupyter.errors import AccError, NoCluster, SpecError, did_you_mean
 from acc_jupyter.providers.base import Check, Inventory
 from acc_jupyter.records import Record
+from acc_jupyter.recovery import procedure as recovery
+from acc_jupyter.recovery.guard import Guard
 from acc_jupyter.spec import Infra, Spec
 from acc_jupyter.units import parse_duration
 
@@ -31,11 +33,35 @@ def _handle(record: Record) -> Cluster:
     """One for each cluster, so that there is one connection to it."""
     with _making_handle:
         known = _handles.get(record.name)
-        if known is None or known.record.id != record.id:
+        if known is None or known.record.lineage != record.lineage:
             if known:
                 known.disconnect("has ended")
             known = _handles[record.name] = Cluster(record)
+            known.guard = _guard(known) if record.recover_in else None
     return known
+
+
+def _guard(cluster: Cluster) -> Guard:
+    def after_moving() -> None:
+        cluster.listen_for_news()
+        if cluster is _current and cluster.wants_ray:
+            cluster.attach_ray()
+
+    return cluster.guard if isinstance(cluster.guard, Guard) else Guard(cluster, after_moving)
+
+
+def _stand_by(cluster: Cluster) -> None:
+    """Has this process recover the cluster, if its spec asks for that."""
+    if not cluster.describe().recovers:
+        cluster.guard = None
+        cluster.kit.drop()
+        return
+    cluster.guard = guard = _guard(cluster)
+    guard.equip()
+    try:
+        guard.watch()
+    except SpecError as error:
+        screen.notice(f"This process cannot recover {cluster.name}. {error}")
 
 
 def _make_current(cluster: Cluster) -> None:
@@ -115,17 +141,6 @@ def plan(spec: SpecSource = None, **keys: Any) -> views.Plan:
     return views.Plan(rows, loaded.notices)
 
 
-@contextlib.contextmanager
-def _all_or_nothing(attempt: launcher.Launch) -> Iterator[None]:
-    try:
-        yield
-    except BaseException as error:
-        if attempt.created and (handle := _handles.get(attempt.created.name)):
-            handle.disconnect("failed to launch")
-        attempt.undo(error)
-        raise
-
-
 def launch(
     spec: SpecSource = None,
     *,
@@ -151,16 +166,21 @@ def launch(
         attempt.set_up(cluster, ray=ray)
         attempt.created = None
         cluster.listen_for_news()
+        recovery.drop_other_kit(cluster)
+        _stand_by(cluster)
         if loaded.run:
             cluster.job = cluster.submit(loaded.run, down=loaded.autostop.idle_s == 0)
 
-    with attempt.stages, _all_or_nothing(attempt):
-        cluster = _handle(attempt.reserve(wait=wait))
+    with attempt.stages, attempt.all_or_nothing():
+        recovery.let_attempt_end(name, attempt.stages)
+        cluster = _handle(record := attempt.reserve(wait=wait))
+        if cluster.record.id != record.id:
+            cluster.move_to(record)
         cluster.just_created = attempt.created is not None
         if wait:
             finish()
     if not wait:
-        cluster.launch_in_background(_all_or_nothing(attempt)(finish))
+        cluster.launch_in_background(attempt.all_or_nothing()(finish))
     _make_current(cluster)
     return cluster
 
@@ -201,7 +221,7 @@ def get(name: str | None = None) -> Cluster:
     if name is None:
         return current()
     name = specs.check_name(name)
-    record = state.load(name)
+    record = state.load(name) or kits.orphans().get(name)
     if record is None and (
         record := next((r for r in lifecycle.strays(_places_to_search())[0] if r.name == name), None)
     ):
@@ -216,17 +236,29 @@ def get(name: str | None = None) -> Cluster:
 def attach(name: str, *, ray: bool = True) -> Cluster:
     """Make a running cluster the current one, with Ray Client connected to it."""
     cluster = get(name)
+    if cluster.guard:
+        cluster.guard.before_use()
     found = lifecycle.condition(cluster.record)
     # One that has lost a host may still have variables worth pulling.
     if found.state != "failed" and (error := lifecycle.ended(cluster.record, found)):
         raise error
     cluster.just_created = False
     cluster.listen_for_news()
+    _stand_by(cluster)
     if ray and cluster.describe().launched:
         cluster.attach_ray()
     cluster.refresh()
     _make_current(cluster)
     return cluster
+
+
+def watch(name: str) -> str:
+    """Be the client that recovers a cluster, until it ends. Returns why it did."""
+    cluster = attach(name, ray=False)
+    if not cluster.guard:
+        raise SpecError(f"{cluster.name} was launched without `recover`.", "add `recover: true`, and launch again.")
+    _guard(cluster).follow()
+    return cluster.await_end()
 
 
 def current() -> Cluster:
@@ -238,6 +270,11 @@ def current() -> Cluster:
     return _current
 
 
+def _exact_handle(record: Record) -> Cluster:
+    """Its name may stand here for another cluster, such as the one that it is being recovered from."""
+    return known if state.holds(record) and (known := _handle(record)).record.id == record.id else Cluster(record)
+
+
 def _everything() -> tuple[list[Cluster], list[str]]:
     records: list[Record] = []
     notes = []
@@ -246,11 +283,13 @@ def _everything() -> tuple[list[Cluster], list[str]]:
             records += filter(None, [state.load(name)])
         except AccError as error:
             notes.append(str(error))
-    places = {str(place): place for place in [*_places_to_search(), *(Infra.parse(record.infra) for record in records)]}
+    records += kits.orphans().values()
+    named = [infra for record in records for infra in (record.infra, *(record.recover_in or ()))]
+    places = {str(place): place for place in [*_places_to_search(), *map(Infra.parse, named)]}
     strays, unseen = lifecycle.strays(places.values())
     for stray in strays:
         state.add(stray)
-    return [_handle(r) if state.holds(r) else Cluster(r) for r in (*records, *strays)], notes + unseen
+    return list(map(_exact_handle, (*records, *strays))), notes + unseen
 
 
 def clusters() -> views.Clusters:
@@ -261,6 +300,9 @@ def clusters() -> views.Clusters:
         for handle, summary in zip(handles, planner.in_parallel(Cluster.status, handles), strict=True)
         if isinstance(summary, views.Summary) and summary.state != "ended"
     ]
+    for handle in handles:
+        if _handles.get(handle.name) is not handle:
+            handle.disconnect()
     return views.Clusters(rows, [*notes, *(f"{ending.name} has ended. {ending.reason}" for ending in state.endings())])
 
 

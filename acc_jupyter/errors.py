@@ -7,6 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 class AccError(Exception):
     """A failure that the user can act on."""
 
+    began = True
+    """False where the request that it ended is known to have run none of the user's code."""
+
     def __init__(self, cause: str, next_step: str) -> None:
         super().__init__(cause, next_step)
         self.cause, self.next_step = cause, next_step

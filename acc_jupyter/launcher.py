@@ -9,6 +9,7 @@ import secrets
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
@@ -19,13 +20,15 @@ from acc_jupyter.display.stages import Stages
 from acc_jupyter.errors import AccError, LaunchError, NoCluster, QuotaExceeded, SpecError, Unavailable
 from acc_jupyter.link.workdir import Workdir
 from acc_jupyter.protocol import messages as m
-from acc_jupyter.protocol.site import Site
+from acc_jupyter.protocol.recipes import Blueprint
+from acc_jupyter.protocol.site import Past, Site
 from acc_jupyter.providers.base import Offer
 from acc_jupyter.records import Record
 from acc_jupyter.remote.host import free_port
-from acc_jupyter.spec import Resources, Spec
+from acc_jupyter.spec import Infra, Resources, Spec
 
 _RETRY_S = 30
+_NO_PAST = Past()
 _AFTER_JOBS_S = 60
 """`autostop: 0` ends a cluster with its job. This is its idle time if the job is never submitted."""
 _HARDWARE_KEYS = (
@@ -90,30 +93,38 @@ def _differences(record: Record, spec: Spec, resources: Resources) -> list[str]:
 
 
 class Launch:
-    def __init__(self, spec: Spec, name: str, stages: Stages, timeout: float | None, retry_until_up: bool) -> None:
+    def __init__(
+        self, spec: Spec, name: str, stages: Stages, timeout: float | None, retry_until_up: bool, past: Past = _NO_PAST
+    ) -> None:
+        """With a `past`, it is part of a recovery."""
+        self._past = past
         self._spec, self._name, self.stages, self._retry = spec, name, stages, retry_until_up
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._booted = False
         self.created: Record | None = None
         """What this launch made, and so must release if it fails."""
         mounts.check(spec)
-        if spec.recover:
-            raise SpecError("`recover` cannot be honoured.", "remove it.")
+        if spec.recover and spec.existing:
+            raise SpecError("What `existing` names is not ours to reserve again.", "remove `recover`.")
+        self.cluster: Cluster | None = None
+
+    def _places(self) -> list[Infra]:
+        return list({str(infra): infra for _, infra in planner.places(self._spec)}.values())
+
+    def _stray(self) -> Record | None:
+        if record := next((stray for stray in lifecycle.strays(self._places())[0] if stray.name == self._name), None):
+            state.add(record)
+        return record
 
     def _existing(self) -> Record | None:
-        record = state.load(self._name)
-        if record is None:
-            places = {str(infra): infra for _, infra in planner.places(self._spec)}.values()
-            record = next((stray for stray in lifecycle.strays(places)[0] if stray.name == self._name), None)
-            if record is None:
-                return None
-            state.add(record)
+        if (record := state.load(self._name) or self._stray()) is None:
+            return None
         provider = planner.provider(record.kind)
         found = provider.inspect(record)
         if found.state in ("gone", "failed"):
             lifecycle.release(record)
             screen.notice(f"The earlier {record.name} had ended, and its variables with it. {found.detail}".strip())
-            return None
+            return self._existing() if lifecycle.successors(record) else None
         if differences := min((_differences(record, self._spec, each) for each in self._spec.alternatives), key=len):
             raise SpecError(
                 f"{record.name} exists with other hardware: {'; '.join(differences)}.",
@@ -136,7 +147,8 @@ class Launch:
             port=free_port(),
             one_machine=provider.one_machine,
             idle_s=spec.autostop.idle_s,
-            time_limit_s=min(filter(None, [spec.time_limit_s, self._budget_s(offer.price)]), default=None),
+            time_limit_s=min(filter(None, [spec.time_limit_s, self._budget_s(offer.price, self._past)]), default=None),
+            past=self._past,
         )
         record = Record(
             site=site,
@@ -160,12 +172,24 @@ class Launch:
         provider.create(record, spec, offer)
         return record
 
-    def _budget_s(self, price: float | None) -> float | None:
+    def _budget_s(self, price: float | None, past: Past) -> float | None:
         if self._spec.budget is not None and price is None:
             raise SpecError(
                 f"The price of {self._name} is not known, so `budget` could not be enforced.", "use `time_limit`."
             )
-        return self._spec.budget / price * 3600 if self._spec.budget is not None and price else None
+        if self._spec.budget is None or not price:
+            return None
+        return past.used_s + (self._spec.budget - past.spent) / price * 3600
+
+    @contextlib.contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            if self.created and self.cluster:
+                self.cluster.disconnect("failed to launch")
+            self.undo(error)
+            raise
 
     def undo(self, reason: BaseException) -> None:
         """Release what was created. A second interrupt does not leave it half done."""
@@ -247,10 +271,10 @@ class Launch:
         spec, record = self._spec, cluster.record
         if ray:  # importing it takes as long as the hosts take to boot
             threading.Thread(target=importlib.import_module, args=("ray.util.client.worker",), daemon=True).start()
-        workdir = str(spec.workdir) if spec.workdir else None
-        if record.workdir != workdir:
-            record.workdir = workdir
-            state.update(record)
+        self.cluster = cluster
+        cluster.keep_in_step(spec.workdir)
+        if self.created:
+            cluster.note_places([])
         if not (cluster.connected or self._booted):
             lifecycle.wait_until_running(record, self.stages, self._deadline)
         framework = spec.framework
@@ -273,15 +297,21 @@ class Launch:
             keep_disk=not spec.autostop.down and planner.provider(record.kind).can_stop(record),
             hook=spec.autostop.hook,
             time_s=spec.time_limit_s,
-            budget_s=self._budget_s(record.price),
+            budget_s=self._budget_s(record.price, record.site.past),
         )
         values = {name: secret.get_secret_value() for name, secret in spec.secrets.items()}
         try:
+            cluster.setting_up = self.created is not None
             cluster.configure(workload, limits, values, self.stages, self._deadline, files)
         except NoCluster as ended:
             with contextlib.suppress(AccError):
                 ended = planner.provider(record.kind).inspect(record).error or ended  # type: ignore[assignment]
             raise ended from None
+        finally:
+            cluster.setting_up = False
+        recipe = spec.model_dump_json(exclude={"secrets", "notices"}) if spec.recover else ""
+        places = [str(infra) for infra in self._places()] if spec.recover else []
+        cluster.set_blueprint(Blueprint(recipe, places, list(spec.secrets), complete=not self._past.lineage))
         if (provider := planner.provider(record.kind)).can_stop(record):
             provider.keep_disk(record, limits.keep_disk)
         if ray:

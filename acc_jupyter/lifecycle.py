@@ -9,6 +9,7 @@ import filelock
 from acc_jupyter import planner, state
 from acc_jupyter.display.stages import Stages
 from acc_jupyter.errors import AccError, InfraError, LaunchError, NoCluster, Unavailable
+from acc_jupyter.kits import Kit
 from acc_jupyter.providers.base import Condition
 from acc_jupyter.records import Record
 from acc_jupyter.spec import Infra
@@ -18,10 +19,17 @@ _PENDING_S = 15 * 60
 _NO_ANSWER_S = 120
 
 
-def release(record: Record, reason: str = "") -> None:
+def release(record: Record, reason: str = "", *, lost: bool = False) -> None:
     """The record goes last, so a release that fails can be tried again."""
+    if lost:
+        Kit(record.name).note_loss(record, reason)
     planner.provider(record.kind).release(record)
     state.remove(record, reason)
+
+
+def was_lost(found: Condition) -> bool:
+    """Whether the provider's word rules out a release, which would have left nothing and blamed nobody."""
+    return found.state == "failed" or isinstance(found.error, Unavailable)
 
 
 def condition(record: Record) -> Condition:
@@ -32,7 +40,7 @@ def condition(record: Record) -> Condition:
     try:
         with state.launch_lock(record.name).acquire(blocking=False):
             if (found := planner.provider(record.kind).inspect(record)).state == "gone":
-                release(record, found.detail or "It was deleted from outside.")
+                release(record, found.detail or "It was deleted from outside.", lost=was_lost(found))
     except filelock.Timeout:
         return Condition("pending", "it is being created")
     return found
@@ -68,6 +76,18 @@ def strays(places: Iterable[Infra]) -> tuple[list[Record], list[str]]:
         if isinstance(a, AccError)
     ]
     return list(found.values()), unseen
+
+
+def successors(record: Record) -> list[Record]:
+    """The clusters that recoveries have put in its place, from this machine or another."""
+    if not record.recover_in:
+        return []
+    found = [*filter(None, [state.load(record.name)]), *strays(map(Infra.parse, record.recover_in))[0]]
+    return [
+        each
+        for each in found
+        if each.lineage == record.lineage and each.site.past.losses[-1:] > record.site.past.losses[-1:]
+    ]
 
 
 def wait_until_running(record: Record, stages: Stages, deadline: float | None) -> None:

@@ -23,10 +23,21 @@ class Record(msgspec.Struct, kw_only=True):
     workdir: str | None = None
     hardware: dict[str, str] = {}
     """What else was asked of the hardware, such as `use_spot`, to compare a rerun with."""
+    recover_in: list[str] | None = None
+    """The infra in which a recovery may put it. Empty without `recover`, and `None` if this machine does not know."""
 
     @property
     def id(self) -> str:
         return self.site.id
+
+    @property
+    def lineage(self) -> str:
+        return self.site.lineage
+
+    def cost(self, used_s: float) -> float | None:
+        """In US dollars, with that of the clusters that it was recovered from."""
+        past = self.site.past
+        return None if self.price is None else past.spent + self.price * (used_s - past.used_s) / 3600
 
     @property
     def name(self) -> str:

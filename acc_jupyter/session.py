@@ -38,6 +38,13 @@ class Cargo:
     write: streams.Writer
     size: int
 
+    @classmethod
+    def of_bytes(cls, operation: m.Push, content: bytes) -> "Cargo":
+        def write(file: IO[bytes]) -> None:
+            file.write(content)
+
+        return cls(operation, write, len(content))
+
 
 def _remote_error(failures: dict[int, m.Failure], total: int, problem: m.Problem | None) -> RemoteError:
     groups: dict[tuple[str, str], list[int]] = {}
@@ -227,7 +234,11 @@ class Session:
         call.late = lambda event: context.run(transcript.after_the_end, event)
         if call.interrupts:
             raise Interrupted(outcome.problem.error() if outcome.problem else "Stopped on the hosts too.")
-        self.raise_for(outcome)
+        try:
+            self.raise_for(outcome)
+        except AccError as error:
+            error.began = bool(transcript.first_event) or call.in_doubt
+            raise
         if outcome.interrupted:
             raise AccError("It was interrupted from another notebook.", "run it again.")
         return outcome

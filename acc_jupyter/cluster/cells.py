@@ -1,6 +1,7 @@
 """A cluster's kernels: cells, variables and devices."""
 
 import contextvars
+import hashlib
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,13 +9,15 @@ from typing import Any
 import msgspec
 
 from acc_jupyter.cluster import variables
-from acc_jupyter.cluster.handle import Handle, Hosts
+from acc_jupyter.cluster.handle import Hosts, guarded
+from acc_jupyter.cluster.recipe import Recipes
 from acc_jupyter.display import screen, views
 from acc_jupyter.display.stages import Stages
 from acc_jupyter.display.transcript import Transcript
 from acc_jupyter.errors import AccError, RemoteError, SpecError
 from acc_jupyter.link.connection import Call
 from acc_jupyter.protocol import messages as m
+from acc_jupyter.protocol.recipes import SetupCell
 from acc_jupyter.session import Cargo
 from acc_jupyter.units import format_hosts
 
@@ -69,9 +72,10 @@ def _in_background(run: Callable[[Callable[[Call], None]], object]) -> None:
         raise early[0]
 
 
-class Cells(Handle):
+class Cells(Recipes):
     _failed_hosts: Sequence[int] = ()
 
+    @guarded
     def run(
         self,
         code: str,
@@ -80,12 +84,14 @@ class Cells(Handle):
         push: Mapping[str, object] | None = None,
         pull: Sequence[str] = (),
         quiet: bool = False,
+        setup: bool | str = False,
         namespace: dict[str, Any] | None = None,
         submitted: Callable[[Call], None] | None = None,
     ) -> Result:
         """Run a cell on the hosts, showing its output unless `quiet`. Raises `RemoteError` if it does.
 
         With a `namespace`, pulled values are assigned there, and the last line's value is the notebook cell's result.
+        A recovery replays each `setup` cell. A string there names the cell, so that an edit of it takes its place.
         """
         if len(code) > LONGEST_CELL:
             raise SpecError(f"A cell may be at most {LONGEST_CELL >> 20} MiB long.", "push data as variables.")
@@ -94,7 +100,8 @@ class Cells(Handle):
         attended = not (quiet or submitted)
         transcript = session.transcript(quiet=quiet, as_result=attended and namespace is not None)
         collect = m.Collect(list(pull), chosen[:1] if chosen else [0])
-        steps: list[m.Operation | Cargo] = [variables.cargo(push, copy=submitted is not None)] if push else []
+        cargo = variables.cargo(push, copy=submitted is not None) if push else None
+        steps: list[m.Operation | Cargo] = [cargo] if cargo else []
         steps += [m.Execute(code, interactive=attended), *([collect] if pull else [])]
 
         def note(call: Call) -> None:
@@ -107,19 +114,32 @@ class Cells(Handle):
         except RemoteError as error:
             self._failed_hosts = list(error.failures)
             raise
+        if setup and self.recovers:
+            blob = self.store(cargo.write) if cargo else ""
+            key = setup if isinstance(setup, str) else hashlib.sha256(f"{chosen}{blob}{code}".encode()).hexdigest()
+            self.remember(SetupCell(key, code, chosen, blob))
         values = {name: found[0] for name, found in variables.pull(session, collect, outcome).items()} if pull else {}
         if namespace is not None:
             namespace.update(values)
         return Result(transcript, values, lambda: self._replay((calls[-1].id, transcript.first_event), quiet=True)[0])
 
+    def replay(self, cell: SetupCell, values: Cargo | None) -> None:
+        steps: list[m.Operation | Cargo] = [*filter(None, [values]), m.Execute(cell.code)]
+        self.session.perform(steps, self.session.transcript(quiet=True), cell.hosts, sync=True)
+        if values:
+            self.store(values.write)
+        self.remember(cell)
+
     def run_in_background(self, code: str, **options: Any) -> None:
         """As `run`, but returns once the cell has its place in the queue. `logs` follows it."""
         _in_background(lambda submitted: self.run(code, submitted=submitted, **options))
 
+    @guarded
     def push(self, /, **values: object) -> None:
         """Assign variables on every host. They cross the link once."""
         self.session.perform([variables.cargo(values)], sync=True)
 
+    @guarded
     def pull_all(self, names: Sequence[str], hosts: Hosts = None) -> dict[str, Any]:
         variables.check_names(names)
         chosen = self._hosts(hosts)
@@ -163,11 +183,13 @@ class Cells(Handle):
         """Where every host is now, with hosts in the same place together."""
         return str(self.session.link.ask(m.Stack()))
 
+    @guarded
     def restart(self) -> None:
         """Fresh kernels on the same hardware."""
         with Stages(f"Restarting {self.name}") as stages:
             self.session.perform([m.Restart()], self.session.transcript(stages=stages))
 
+    @guarded
     def free(self) -> None:
         """End the kernels, so that jobs and Ray tasks get the devices. The next cell starts new ones."""
         self.session.perform([m.Free()])

@@ -5,24 +5,30 @@ import functools
 import os
 from pathlib import Path
 
-from acc_jupyter.cluster.handle import Handle, Hosts
+from acc_jupyter.cluster.handle import Hosts, guarded
+from acc_jupyter.cluster.recipe import Recipes
 from acc_jupyter.display import views
 from acc_jupyter.errors import AccError, SpecError
 from acc_jupyter.link import terminal
 from acc_jupyter.link.forwarding import Forward
 from acc_jupyter.protocol import archives
 from acc_jupyter.protocol import messages as m
+from acc_jupyter.protocol.recipes import Uploaded
 from acc_jupyter.session import Cargo
 
 
-class Files(Handle):
+class Files(Recipes):
+    @guarded
     def upload(self, source: str | os.PathLike[str], destination: str = "") -> None:
         """Copy a file or folder to every host. A relative destination starts at the work folder."""
         path = Path(source).expanduser().absolute()
         entries = archives.tree(path)
         upload = m.Upload(m.Parcel(), path.resolve().name if path.name in ("", "..") else path.name, destination)
-        self.session.perform([Cargo(upload, functools.partial(archives.write, entries), archives.size_of(entries))])
+        size = archives.size_of(entries)
+        self.session.perform([Cargo(upload, functools.partial(archives.write, entries), size)])
+        self.remember(Uploaded(str(path), destination, size))
 
+    @guarded
     def download(self, source: str, destination: str | os.PathLike[str] = "", *, hosts: Hosts = None) -> list[Path]:
         """Copy a file or folder from process 0, or with `hosts` into a folder `host-N` for each."""
         chosen, session = self._hosts(hosts), self.session

@@ -1,11 +1,12 @@
 """The connection to one cluster, and what is known of its state."""
 
+import contextlib
 import contextvars
 import functools
 import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 import msgspec
 
@@ -20,10 +21,48 @@ from acc_jupyter.link.ray_client import RAY
 from acc_jupyter.protocol import messages as m
 from acc_jupyter.records import Record
 from acc_jupyter.session import Session
-from acc_jupyter.units import format_hosts, parse_hosts
+from acc_jupyter.units import format_duration, format_hosts, parse_hosts
 
 _HEAD_LOST_S = 15
 Hosts = str | int | Iterable[int] | None
+_SALVAGE_S = 5 * 60
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+_Handle = TypeVar("_Handle", bound="Handle")
+
+
+class Guard(Protocol):
+    """Stands by a cluster with `recover`."""
+
+    def watch(self) -> None:
+        """Recover from a loss without waiting for a call."""
+
+    def before_use(self) -> None:
+        """Waits for a recovery if one is due, and says what came back."""
+
+    def explain(self, error: AccError) -> AccError | None:
+        """What to raise in place of an error that a loss has caused."""
+
+
+def guarded(
+    method: Callable[Concatenate[_Handle, _Arguments], _Result],
+) -> Callable[Concatenate[_Handle, _Arguments], _Result]:
+    """For a call that needs the hosts. It is made again after a recovery only if none of it had run."""
+
+    @functools.wraps(method)
+    def call(handle: _Handle, /, *arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+        while guard := handle.guard:
+            guard.before_use()
+            try:
+                return method(handle, *arguments, **options)
+            except AccError as error:
+                if not (loss := guard.explain(error)):
+                    raise
+                if error.began:
+                    raise loss from None
+        return method(handle, *arguments, **options)
+
+    return call
 
 
 class Handle(View):
@@ -32,7 +71,7 @@ class Handle(View):
         self.just_created = False
         """Whether the latest `launch` made it, rather than found it."""
         self._owned_by_with: list[bool] = []
-        self.released = False
+        self.released = self.setting_up = self.wants_ray = False
         self._launching: tuple[threading.Thread, list[Exception]] | None = None
         self.job: views.Job | None = None
         """The job that the spec's `run` began."""
@@ -40,6 +79,9 @@ class Handle(View):
         self._connecting = threading.RLock()
         self._forwards: dict[tuple[int, int], Forward] = {}
         self._ray_note = ""
+        self.guard: Guard | None = None
+        self.secrets: dict[str, str] = {}
+        """Those that this process has given the hosts, for a recovery."""
         self._summary = self._summarise("pending", "", None)
 
     @property
@@ -54,23 +96,29 @@ class Handle(View):
     def _link(self, follow: tuple[str, int] | None = None) -> Link:
         record = self.record
         connect = functools.partial(planner.provider(record.kind).connect, record)
-        return Link(connect, record.key.encode(), self._ended, follow)
+        return Link(connect, record.key.encode(), functools.partial(self._ended, record), follow)
 
-    def _ended(self, link: Link) -> AccError | None:
-        found = lifecycle.condition(self.record)
-        if found.state == "failed" and link.was_up:
+    def _ended(self, record: Record, link: Link) -> AccError | None:
+        found = lifecycle.condition(record)
+        if found.state == "failed" and not self.setting_up:
             if link.down_for < _HEAD_LOST_S:  # it may be a worker that failed, and the head still has variables
                 return None
-            lifecycle.release(self.record, found.detail)  # with no head, what is left only costs money
-        if error := lifecycle.ended(self.record, found):
+            lifecycle.release(record, found.detail, lost=True)  # with no head, what is left only costs money
+        if (error := lifecycle.ended(record, found)) and record is self.record:
             self._let_go()
         return error
 
     def _hardware_trouble(self) -> str:
-        try:
-            return planner.provider(self.record.kind).inspect(self.record).detail
-        except AccError:
-            return ""
+        """A cluster that has lost a host is kept only long enough to pull what the others hold."""
+        with contextlib.suppress(AccError):
+            found = planner.provider(self.record.kind).inspect(self.record)
+            if found.state != "failed" or self.guard or self.setting_up:
+                return found.detail
+            limits = self.describe().limits
+            limits.idle_s = min(limits.idle_s or _SALVAGE_S, _SALVAGE_S)
+            self.connect().link.ask(m.Limit(limits))
+            return f"{found.detail} What is left ends after {format_duration(limits.idle_s)} idle."
+        return ""
 
     @property
     def connected(self) -> bool:
@@ -135,6 +183,7 @@ class Handle(View):
 
     def attach_ray(self) -> None:
         """A failure is told on the card, and blocks nothing else."""
+        self.wants_ray = True
         try:
             if not (ray := self.describe().ray):
                 raise AccError("Ray is not running on the cluster. Cells work without it.", "launch again to have it.")
@@ -159,6 +208,12 @@ class Handle(View):
         if self._session:
             self._session.link.close(NoCluster(f"{self.name} {reason}.", "run the launch cell again."))
 
+    def move_to(self, record: Record) -> None:
+        """Stand from now on for the cluster that a recovery has put in this one's place."""
+        with self._connecting:
+            self.disconnect("is lost")
+            self.record, self._session = record, None
+
     def describe(self, timeout: float = REACH_S) -> m.Description:
         return msgspec.convert(self.connect().link.ask(m.Describe(), timeout=timeout), m.Description)
 
@@ -179,13 +234,14 @@ class Handle(View):
             devices=site.shape.devices * site.num_nodes,
             detail=detail or (f"out of step: {hub.out_of_step}" if hub and hub.out_of_step else ""),
             price=record.price,
-            cost=None if record.price is None or used_s is None else record.price * used_s / 3600,
+            cost=None if used_s is None else record.cost(used_s),
             idle_s=hub.limits.idle_s if hub else None,
             idle_left_s=hub.idle_left_s if hub else None,
             time_left_s=hub.time_left_s if hub else None,
             keeps_disk=bool(hub and hub.limits.keep_disk),
             busy=bool(hub and hub.busy),
             ray="attached" if self.ray else self._ray_note,
+            recovers=bool(hub and hub.recovers),
             can_stop=bool(hub and planner.provider(record.kind).can_stop(record)),
         )
 

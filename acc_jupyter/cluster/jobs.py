@@ -1,9 +1,11 @@
 """A cluster's jobs and logs."""
 
+import contextlib
 import time
 from collections.abc import Mapping
 
-from acc_jupyter.cluster.handle import Handle, Hosts
+from acc_jupyter.cluster.handle import Hosts, guarded
+from acc_jupyter.cluster.recipe import Recipes
 from acc_jupyter.display import screen, views
 from acc_jupyter.errors import AccError, SpecError
 from acc_jupyter.link.connection import Call
@@ -11,7 +13,8 @@ from acc_jupyter.protocol import messages as m
 from acc_jupyter.session import kernel_is_shutting_down
 
 
-class Jobs(Handle):
+class Jobs(Recipes):
+    @guarded
     def submit(
         self, script: str, *, free: bool = False, envs: Mapping[str, str] | None = None, down: bool = False
     ) -> views.Job:
@@ -22,6 +25,7 @@ class Jobs(Handle):
             script.replace("\r\n", "\n"), {name: str(value) for name, value in (envs or {}).items()}, free, down
         )
         number = self.session.perform([job], sync=True).number
+        self.remember()
         return next(job for job in self.jobs() if job.id == number)
 
     def jobs(self) -> views.Jobs:
@@ -36,12 +40,29 @@ class Jobs(Handle):
             raise SpecError(f"{self.name} has no job {number}.", "%acc_jobs lists them.")
         return found
 
+    @guarded
     def cancel(self, job: int) -> None:
         """End a job and all its processes, and wait until they are gone."""
         found = self._job(job)
         if found.exit_code is None:
             self.session.link.interrupt(Call(found.request))
             self._replay((found.request, found.first_event), quiet=True)
+            self.remember()
+
+    def _follow_job(self, number: int, hosts: list[int] | None) -> int:
+        if self.guard:
+            with contextlib.suppress(AccError):  # this process may lack what a recovery needs
+                self.guard.watch()
+        while True:
+            if self.guard:
+                self.guard.before_use()
+            found = self._job(number)
+            outcome = self._replay((found.request, found.first_event), quiet=False, hosts=hosts)[1]
+            if not outcome.problem:
+                return outcome.number
+            if outcome.number or not (self.guard and self.guard.explain(outcome.problem.error())):
+                screen.notice(outcome.problem.cause)
+                return outcome.number or 1
 
     def logs(self, job: int | None = None, *, hosts: Hosts = None) -> int:
         """Replay all the output of a job, or of the last cell, and follow it. Returns a job's exit code.
@@ -49,11 +70,7 @@ class Jobs(Handle):
         An interrupt ends the following of a job, and leaves it running. In a notebook, it stops a cell too.
         """
         if job is not None:
-            found = self._job(job)
-            outcome = self._replay((found.request, found.first_event), quiet=False, hosts=self._hosts(hosts))[1]
-            if outcome.problem:
-                screen.notice(outcome.problem.cause)
-            return outcome.number
+            return self._follow_job(job, self._hosts(hosts))
         if not (last := self.describe().last_cell):
             raise AccError(f"No cell has run on {self.name}.", "%acc_jobs lists the jobs, and %acc_logs JOB shows one.")
         try:

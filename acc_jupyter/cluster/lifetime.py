@@ -10,17 +10,18 @@ from typing import Self
 import msgspec
 
 from acc_jupyter import lifecycle, planner, state
-from acc_jupyter.cluster.handle import Handle
+from acc_jupyter.cluster.recipe import Recipes
 from acc_jupyter.display import views
 from acc_jupyter.display.stages import Stages
 from acc_jupyter.errors import AccError, LaunchError, SpecError
 from acc_jupyter.protocol import messages as m
+from acc_jupyter.protocol import recipes
 from acc_jupyter.providers.boot import BOOT_SECONDS
 from acc_jupyter.session import Cargo
 from acc_jupyter.units import format_hosts, parse_duration
 
 
-class Lifetime(Handle):
+class Lifetime(Recipes):
     def configure(
         self,
         workload: m.Workload,
@@ -47,6 +48,8 @@ class Lifetime(Handle):
                     f"Rank {format_hosts(late)} of {self.name} did not join. {cause}", "%acc_down, and launch again."
                 )
         hub = msgspec.convert(session.link.ask(m.Limit(limits)), m.Description)
+        if workload.mounts and "file_mounts" not in hub.abilities:
+            raise self.outdated("file_mounts")
         changed = self.keep_secrets(secrets, only=True) or workload != hub.workload or not hub.launched
         session.keep_in_step(Path(self.record.workdir) if self.record.workdir else None)
         if changed or not hub.queued:  # with nothing new, there is no need to wait for a running cell
@@ -54,7 +57,16 @@ class Lifetime(Handle):
 
     def keep_secrets(self, values: dict[str, str], *, only: bool = False) -> bool:
         """They go to the supervisors' memory, and never through the journal. Returns whether they have changed."""
+        self.secrets = values if only else self.secrets | values
+        if not only:
+            self.remember(recipes.SecretNames(list(values)))
         return any(self.connect().link.ask(m.Secrets(values, only)).values())
+
+    def keep_in_step(self, workdir: Path | None) -> None:
+        """From the next call on, in any process on this machine."""
+        if self.record.workdir != (text := str(workdir) if workdir else None):
+            self.record.workdir = text
+            state.update(self.record)
 
     def extend(self, duration: str) -> views.Summary:
         """Move `autostop` and `time_limit` later. A `budget` stays as it is."""
@@ -69,6 +81,7 @@ class Lifetime(Handle):
             raise AccError(
                 f"{self.name} on {self.record.infra} cannot be stopped with its disk kept.", "%acc_down releases it."
             )
+        self.retire()
         self.disconnect("is stopped")
         provider.stop(self.record)
         self._summary = self._summarise("stopped", "", None)
@@ -94,11 +107,20 @@ class Lifetime(Handle):
 
     def down(self) -> None:
         """Give the hardware back. Safe to repeat."""
+        self.retire()
         self.disconnect("was released")
         lifecycle.release(self.record)
+        for successor in lifecycle.successors(self.record):  # a watcher elsewhere may have recovered it
+            type(self)(successor).down()
         state.forget_ending(self.name)
         self.released = True
         self._summary = self._summarise("released", "", None)
+
+    def await_end(self) -> str:
+        """For a cluster that has said that it is ending. Returns the reason."""
+        while not (error := lifecycle.ended(self.record, lifecycle.condition(self.record))):
+            time.sleep(1)
+        return error.cause
 
     def __enter__(self) -> Self:
         self._owned_by_with.append(self.just_created)

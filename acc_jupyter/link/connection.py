@@ -29,6 +29,8 @@ class Call:
         self.events: queue.SimpleQueue[m.Event | None] = queue.SimpleQueue()
         self.outcome: m.Finished | None = None
         self.interrupts = 0
+        self.sent = self.in_doubt = False
+        """In doubt if it was sent, and the link failed for good before its end."""
         self.late: Callable[[m.Event], None] | None = None
         """Takes what the cell's threads and subprocesses print after its end."""
 
@@ -146,11 +148,13 @@ class Link:
                     if call.interrupts:
                         self._calls.pop(call.id).finish(m.Finished(interrupted=True))
                     else:
+                        call.sent = True
                         channel.send(call.request)
                 elif call.id not in welcome.pending:
                     gone = LinkError(
                         "It has ended, but the log no longer holds how.", "look at its variables or files."
                     )
+                    call.in_doubt = True
                     self._calls.pop(call.id).finish(m.Finished(m.Problem.of(gone)))
                 elif call.interrupts:
                     channel.send(m.Interrupt(call.id))
@@ -185,7 +189,7 @@ class Link:
                 raise self.closed.with_traceback(None)
             call.request.number = next(self._numbers)
             call.id = call.request.id
-            self._calls[call.id] = call
+            self._calls[call.id], call.sent = call, self._channel is not None
             self._send(call.request)
 
     def interrupt(self, call: Call) -> None:
@@ -233,11 +237,12 @@ class Link:
         raise self.unreachable()
 
     def close(self, reason: AccError) -> None:
-        self.closed = self.closed or reason
+        self.closed, was_down = self.closed or reason, self._channel is None
         if channel := self._channel:
             hang_up(channel.socket)
         with self._lock:
             for call in list(self._calls.values()):
+                call.in_doubt = call.sent and was_down
                 call.finish(m.Finished(m.Problem.of(reason)))
             self._calls.clear()
             self._channel = None

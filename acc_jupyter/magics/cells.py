@@ -35,6 +35,10 @@ class CellMagics(Magics):  # type: ignore[misc]
             )
         return {name: namespace[name] for name in wanted}
 
+    def _cell_id(self) -> str:
+        request = self.shell.get_parent() if hasattr(self.shell, "get_parent") else None
+        return str((request or {}).get("metadata", {}).get("cellId", ""))
+
     @cell_magic
     @takes(
         HOSTS,
@@ -43,6 +47,7 @@ class CellMagics(Magics):  # type: ignore[misc]
             "--out", dest="pull", type=names, action="append", default=[], metavar="C", help="Pull these afterwards."
         ),
         switch("--background", "Leave the notebook free while it runs."),
+        switch("--setup", "With `recover`, replay this cell after a recovery."),
         CLUSTER,
     )
     def acc_run(self, args: Namespace, cell: str) -> None:
@@ -53,6 +58,7 @@ class CellMagics(Magics):  # type: ignore[misc]
             hosts=args.hosts,
             push=self._values(_flat(args.push)),
             pull=_flat(args.pull),
+            setup=args.setup and (self._cell_id() or True),
             namespace=self.shell.user_ns,
         )
 

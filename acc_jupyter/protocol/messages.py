@@ -5,11 +5,9 @@ from typing import Any, Literal
 import msgspec
 
 from acc_jupyter import errors
+from acc_jupyter.protocol import recipes
 from acc_jupyter.protocol.mounts import Mount
-
-
-class Message(msgspec.Struct, tag=True, array_like=True):
-    pass
+from acc_jupyter.protocol.tagged import Message as Message
 
 
 def sendable(text: str) -> str:
@@ -234,6 +232,8 @@ class Job(Message):
     """End the cluster once no job is left."""
     variables: dict[str, str] = {}
     """Set by the hub: the job's id and its peers."""
+    number: int = 0
+    """The id that it had before a recovery."""
 
 
 Operation = Configure | Sync | Upload | Download | Push | Execute | Collect | Comm | Restart | Free | Job
@@ -467,7 +467,7 @@ class Hold(Message):
 
 Query = (
     Describe | Extend | Limit | CallOff | Secrets | Manifest | Dial | Shell | Signal | Probe | StopAt | Stack
-    | Memory | Complete | Inspect | Reply | Throttle | Changed | Hold
+    | Memory | Complete | Inspect | Reply | Throttle | Changed | Hold | recipes.Query
 )  # fmt: skip
 
 
@@ -531,6 +531,9 @@ class Description(msgspec.Struct, kw_only=True):
     last_cell: tuple[str, int] | None
     """Its request, and its first event."""
     jobs: list[JobView]
+    recovers: bool = False
+    abilities: list[str] = []
+    """The keys of a spec that it acts on, and that a hub of an earlier release would pass over."""
 
 
 # The first message on a connection says what it is for.

@@ -11,6 +11,20 @@ MARKER = "ACC_HOST"
 """Every process of a host carries this variable, with `<cluster id>/<rank>`, so that only ours are ever ended."""
 
 
+class Past(msgspec.Struct, frozen=True, kw_only=True):
+    """What a recovered cluster takes over from those that were lost."""
+
+    lineage: str = ""
+    """The id of the first of them."""
+    losses: tuple[float, ...] = ()
+    """When each was lost."""
+    used_s: float = 0
+    extension_s: float = 0
+    spent: float = 0
+    """In US dollars."""
+    last_job: int = 0
+
+
 class Site(msgspec.Struct, frozen=True, kw_only=True):
     """The same for every host of a cluster, and free of secrets."""
 
@@ -26,6 +40,12 @@ class Site(msgspec.Struct, frozen=True, kw_only=True):
     idle_s: float | None
     time_limit_s: float | None
     """The limits that hold until a client sends its own."""
+    past: Past = Past()
+
+    @property
+    def lineage(self) -> str:
+        """An id that survives recovery."""
+        return self.past.lineage or self.id
 
     @property
     def hosts(self) -> int:

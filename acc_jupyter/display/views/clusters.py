@@ -39,6 +39,7 @@ class Summary(View):
     current: bool = False
     ray: str = ""
     can_stop: bool = False
+    recovers: bool = False
 
     @property
     def tone(self) -> Tone:
@@ -76,6 +77,7 @@ class Summary(View):
             "Cost so far": self.spent,
             "Time left": Bar(self.time_left, self.idle_left_s, self.idle_s),
             "Autostop": f"after {format_duration(self.idle_s)} idle it is {fate}." if self.idle_s is not None else "",
+            "Recovery": "only while a notebook that has it attached, or `acc watch`, is running." * self.recovers,
         }
         return Table(f"Cluster {self.name}", (), [fact for fact in facts.items() if fact[1]])
 

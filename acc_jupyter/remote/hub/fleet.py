@@ -176,6 +176,11 @@ class Fleet:
                 for step in self._rounds.values():
                     step.record(member, m.Done(problem=m.Problem.of(lost([member]))))
 
+    def away(self) -> dict[Member, float]:
+        """For how long each host that has been here has not been."""
+        lives, now = self._journal.state.lives, time.monotonic()
+        return {member: now - member.heard for member in self.members if member.rank in lives and not member.peer}
+
     async def absent(self, members: Sequence[Member]) -> list[Member]:
         """Those that are lost, after a wait for any that may only be reconnecting."""
         while any(member.peer is None and not self._is_lost(member) for member in members):

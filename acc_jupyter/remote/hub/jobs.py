@@ -13,12 +13,15 @@ from acc_jupyter.protocol.site import Site
 from acc_jupyter.remote.hub.feed import Feed
 from acc_jupyter.remote.hub.fleet import Fleet, named
 from acc_jupyter.remote.hub.journal import Journal
+from acc_jupyter.remote.hub.keeper import Keeper
 from acc_jupyter.remote.hub.kernels import Kernels
 from acc_jupyter.remote.hub.ownership import Ownership
 from acc_jupyter.remote.hub.run import Run
 
 _JOBS_REMEMBERED = 200
 _CANCELLED = 130
+_LAST_BREATH_S = 2
+"""A host that is shutting down may outlive its job by this much."""
 
 
 def peers(site: Site, fleet: Fleet, prefix: str) -> dict[str, str]:
@@ -34,14 +37,25 @@ def peers(site: Site, fleet: Fleet, prefix: str) -> dict[str, str]:
 
 class Jobs:
     def __init__(
-        self, site: Site, fleet: Fleet, journal: Journal, feed: Feed, ownership: Ownership, kernels: Kernels
+        self,
+        site: Site,
+        fleet: Fleet,
+        journal: Journal,
+        feed: Feed,
+        ownership: Ownership,
+        kernels: Kernels,
+        keeper: Keeper,
     ) -> None:
         self._site, self._fleet, self._journal, self._feed = site, fleet, journal, feed
-        self._ownership, self._kernels = ownership, kernels
+        self._ownership, self._kernels, self._keeper = ownership, kernels, keeper
         self._queued = asyncio.Event()
         self.current: Run | None = None
         self._waiting: asyncio.Task[None] | None = None
         self.on_last: Callable[[str], None] = lambda reason: None
+
+    @property
+    def last(self) -> int:
+        return max([self._site.past.last_job, *(view.id for view in self._journal.state.jobs)])
 
     async def submit(self, run: Run, job: m.Job) -> None:
         state, request = self._journal.state, f"job-{run.id}"
@@ -56,8 +70,10 @@ class Jobs:
                     "%acc_pull what you need, then submit with --free.",
                 )
             await self._kernels.stop(run)
+            self._keeper.drop_cells()
         await run.everywhere(m.Snapshot(request), self._fleet.members)
-        number = run.outcome.number = state.jobs[-1].id + 1 if state.jobs else 1
+        number = run.outcome.number = job.number or self.last + 1
+        await self._keeper.add_job(number, job)
         title = next((line.strip() for line in job.script.splitlines() if line.strip()), "")[:80]
         kept = [view for view in state.jobs if view.id > number - _JOBS_REMEMBERED or view.id in state.unfinished_jobs]
         state.jobs = [*kept, m.JobView(number, request, state.event + 1, title)]
@@ -90,6 +106,7 @@ class Jobs:
         self._feed.end_floods(view.request)
         self._feed.publish(view.request, outcome)
         self._journal.save()
+        self._keeper.drop_finished_jobs()
         if job.down and not state.unfinished_jobs and state.launched:
             self.on_last("Its jobs have ended, and --down was given.")
 
@@ -104,7 +121,7 @@ class Jobs:
         self._journal.save()
         run.say(m.Started(sorted(member.number for member in fleet.members), len(fleet.members)))
         identity = {
-            "SKYPILOT_TASK_ID": f"{self._site.name}-{self._site.id}-{view.id}",
+            "SKYPILOT_TASK_ID": f"{self._site.name}-{self._site.lineage}-{view.id}",
             "SKYPILOT_INTERNAL_JOB_ID": str(view.id),
         }
         variables = peers(self._site, fleet, "SKYPILOT_") | identity
@@ -121,6 +138,15 @@ class Jobs:
         if error := step.error(len(fleet.members)):
             raise error
 
+    async def _stay_unfinished_if_a_host_is_lost(self, run: Run) -> None:
+        """The job often fails on the other hosts before the loss is known, and a recovery must still restart it."""
+        run.step, members = None, self._fleet.members
+        while self._keeper.on and not run.interrupts:
+            await asyncio.sleep(_LAST_BREATH_S)
+            answers = await self._fleet.ask(members, m.Signal(run.id), timeout=30)
+            if not any(isinstance(answer, AccError) for answer in answers.values()):
+                return
+
     async def run(self) -> None:
         while True:
             state = self._journal.state
@@ -135,6 +161,8 @@ class Jobs:
                     await self._carry_out(run, view, state.unfinished_jobs[view.id])
             except AccError as error:
                 run.outcome.problem, run.outcome.number = m.Problem.of(error), run.outcome.number or 1
+            if run.outcome.number:
+                await self._stay_unfinished_if_a_host_is_lost(run)
             if run.interrupts:
                 run.outcome.interrupted, run.outcome.number = True, _CANCELLED
             self.current = None

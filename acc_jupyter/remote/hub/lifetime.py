@@ -7,6 +7,7 @@ from acc_jupyter.protocol import messages as m
 from acc_jupyter.remote.hub.feed import Feed
 from acc_jupyter.remote.hub.fleet import Fleet
 from acc_jupyter.remote.hub.journal import Clock, Journal
+from acc_jupyter.remote.hub.keeper import Keeper
 from acc_jupyter.remote.peer import spawn
 from acc_jupyter.units import format_duration
 
@@ -20,8 +21,8 @@ _SAVE_EVERY_S = 10
 
 
 class Lifetime:
-    def __init__(self, fleet: Fleet, journal: Journal, feed: Feed) -> None:
-        self._fleet, self._journal, self._feed = fleet, journal, feed
+    def __init__(self, fleet: Fleet, journal: Journal, feed: Feed, keeper: Keeper) -> None:
+        self._fleet, self._journal, self._feed, self._keeper = fleet, journal, feed, keeper
         self._ticked = self._saved = self._active = time.monotonic()
         self._active += max(0, journal.state.extended_until_s - journal.state.used_s)
         self._warned: set[str] = set()
@@ -35,6 +36,11 @@ class Lifetime:
     def spare(self) -> None:
         """Lets the client of a restarted cluster arrive with new limits, before the spent ones end it again."""
         self._spared_until = time.monotonic() + _SETTLING_S
+
+    def resume(self, idle_left_s: float | None) -> None:
+        """After a recovery, which must not keep a forgotten cluster for ever."""
+        if idle_left_s is not None and (left := self.idle_left_s) is not None:
+            self._active += max(idle_left_s, _SETTLING_S) - left
 
     def extend(self, seconds: float) -> None:
         self._active += seconds
@@ -107,6 +113,7 @@ class Lifetime:
 
     async def _end(self, reason: str, keep_disk: bool, hook: str) -> None:
         fleet = self._fleet
+        await self._keeper.retire()
         if hook:
             fleet.lease_s = _HOOK_S + _LEASE_MARGIN_S
             await fleet.begin(m.Do("hook", "", m.Hook(hook)), fleet.members).settle(_HOOK_S)

@@ -10,6 +10,7 @@ import uvloop
 
 from acc_jupyter.errors import AccError, KernelDied
 from acc_jupyter.protocol import messages as m
+from acc_jupyter.protocol import recipes
 from acc_jupyter.remote.host import Host
 from acc_jupyter.remote.hub import cells, step_check
 from acc_jupyter.remote.hub.door import Door
@@ -17,6 +18,7 @@ from acc_jupyter.remote.hub.feed import Feed
 from acc_jupyter.remote.hub.fleet import Fleet
 from acc_jupyter.remote.hub.jobs import Jobs
 from acc_jupyter.remote.hub.journal import Journal, State
+from acc_jupyter.remote.hub.keeper import Keeper
 from acc_jupyter.remote.hub.kernels import Kernels
 from acc_jupyter.remote.hub.lifetime import Lifetime
 from acc_jupyter.remote.hub.operations import Operations
@@ -31,7 +33,8 @@ class Hub:
     def __init__(self, host: Host) -> None:
         site = host.site
         booted_s = max(0.0, time.time() - (host.folder / "key").stat().st_mtime)
-        fresh = State(limits=m.Limits(idle_s=site.idle_s, time_s=site.time_limit_s), used_s=booted_s)
+        limits = m.Limits(idle_s=site.idle_s, time_s=site.time_limit_s)
+        fresh = State(limits=limits, used_s=site.past.used_s + booted_s, extension_s=site.past.extension_s)
         journal = self._journal = Journal(host.folder / "journal", fresh)
         feed = self._feed = Feed(journal)
         fleet = self._fleet = Fleet(site, journal, feed)
@@ -39,12 +42,14 @@ class Hub:
         ownership = self._ownership = Ownership(site, fleet, feed)
         check = self._check = StepCheck(fleet, journal)
         kernels = Kernels(fleet, journal, ownership, check)
-        self._jobs = Jobs(site, fleet, journal, feed, ownership, kernels)
+        keeper = self._keeper = Keeper(host, fleet, journal)
+        self._jobs = Jobs(site, fleet, journal, feed, ownership, kernels, keeper)
         operations = Operations(site, fleet, journal, self._relay, ownership, check, kernels, self._jobs)
         self._requests = Requests(fleet, journal, feed, operations)
-        self._lifetime = Lifetime(fleet, journal, feed)
+        self._lifetime = Lifetime(fleet, journal, feed, keeper)
         fleet.on_reboot = self._rebooted
         ownership.give_way = self._requests.give_way
+        self._requests.on_fresh_kernels = keeper.drop_cells
         self._requests.on_activity = self._lifetime.touch
         self._jobs.on_last = self._lifetime.end
 
@@ -57,6 +62,7 @@ class Hub:
         state.launched = False
         self._requests.abandon(error)
         self._jobs.abandon(error)
+        self._keeper.drop_cells()
 
     async def welcome(self, sock: socket.socket, hello: m.Wire) -> None:
         match hello:
@@ -100,10 +106,45 @@ class Hub:
             ray=self._ownership.ray,
             last_cell=state.last_cell,
             jobs=state.jobs,
+            recovers=self._keeper.on,
+            abilities=["file_mounts", "recover"],
         )
+
+    def _standing(self, watch: recipes.Watch) -> recipes.Standing:
+        state, keeper, away = self._journal.state, self._keeper, self._fleet.away()
+        return recipes.Standing(
+            recipe=None if watch.revision and watch.revision == keeper.recipe.revision else keeper.recipe,
+            recoverer=keeper.recoverer(watch),
+            retired=keeper.retired,
+            absent=[member.number for member in away],
+            absent_s=max(away.values(), default=0),
+            unfinished=list(state.unfinished_jobs),
+            last_job=self._jobs.last,
+            used_s=state.used_s,
+            extension_s=state.extension_s,
+            time_left_s=self._lifetime.time_left_s,
+            idle_left_s=None if self._active or state.unfinished_jobs else self._lifetime.idle_left_s,
+        )
+
+    async def _about_recovery(self, query: recipes.Query) -> Any:
+        match query:
+            case recipes.Watch():
+                return self._standing(query)
+            case recipes.Remember(item):
+                if isinstance(item, recipes.Recovered):
+                    self._lifetime.resume(item.idle_left_s)
+                return await self._keeper.remember(query)
+            case recipes.Retire(watcher):
+                return await self._keeper.retire(but=watcher)
+            case recipes.Store():
+                return self._keeper.store(query)
+            case recipes.Fetch():
+                return self._keeper.fetch(query)
 
     async def _answer(self, ask: m.Ask) -> Any:
         query = ask.query
+        if isinstance(query, recipes.Query):
+            return await self._about_recovery(query)
         if isinstance(query, m.Extend):
             self._lifetime.extend(query.seconds)
         elif isinstance(query, m.Limit):

@@ -19,12 +19,14 @@ class Requests:
         self.current: Run | None = None
         self._task: asyncio.Task[None] | None = None
         self.on_activity: Callable[[], None] = lambda: None
+        self.on_fresh_kernels: Callable[[], None] = lambda: None
 
     def take(self, request: m.Request) -> None:
         if request.number <= self._journal.state.taken.get(request.client, 0):
             return
         if isinstance(request.operations[0], m.Restart | m.Free):  # these must get past a cell that is stuck
             self.abandon(KernelDied("The kernels were ended by %acc_restart or %acc_free.", "run the cell again."))
+            self.on_fresh_kernels()
         ahead = next(iter(self._journal.state.queue.values()), None)
         self._journal.append(request)
         if ahead and ahead.client != request.client and any(isinstance(op, m.Execute) for op in ahead.operations):

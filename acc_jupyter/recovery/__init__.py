@@ -1,0 +1,1 @@
+"""`recover: true`: notices that a cluster is lost, and builds it again."""

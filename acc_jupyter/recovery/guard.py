@@ -1,0 +1,197 @@
+"""Watches one cluster for this process, and has its calls wait for a recovery."""
+
+import contextlib
+import secrets
+import threading
+import time
+from collections.abc import Callable
+
+from acc_jupyter import lifecycle, state
+from acc_jupyter.cluster import Cluster
+from acc_jupyter.display import screen
+from acc_jupyter.display.stages import Stages
+from acc_jupyter.errors import AccError, KernelDied
+from acc_jupyter.protocol.recipes import WATCH_EVERY_S
+from acc_jupyter.records import Record
+from acc_jupyter.recovery import losses, procedure, rebuilding
+
+_ANSWER_S = 3
+
+
+class Guard:
+    def __init__(self, cluster: Cluster, after_moving: Callable[[], None]) -> None:
+        self._cluster, self._after_moving = cluster, after_moving
+        self._looking = threading.RLock()
+        self._looked, self._dozed = time.time(), False
+        self._steady = False
+        self._looker: threading.Thread | None = None
+        self._recovery: tuple[threading.Thread, procedure.Progress, losses.Loss] | None = None
+        self._failure: Exception | None = None
+        self._report = ""
+        self._over = False
+
+    def equip(self) -> None:
+        """Copies the recipe to this machine."""
+        cluster = self._cluster
+        cluster.begin_kit()
+        if (recipe := cluster.kit.recipe()) and recipe.places != cluster.record.recover_in:
+            cluster.note_places(recipe.places)
+            cluster.take_note()
+
+    def watch(self) -> None:
+        """From now on, a loss is recovered from without waiting for a call. Raises if this process could not."""
+        cluster = self._cluster
+        if recipe := cluster.kit.recipe():
+            rebuilding.spec_of(recipe, cluster.secrets)
+        self._keep_watching()
+
+    def _keep_watching(self) -> None:
+        cluster = self._cluster
+        with self._looking:
+            cluster.watcher, self._over = cluster.watcher or secrets.token_hex(6), False
+            if not self._looker:
+                self._looker = threading.Thread(target=self._keep_looking, name="acc-guard", daemon=True)
+                self._looker.start()
+
+    def _keep_looking(self) -> None:
+        while True:
+            with self._looking:
+                if self._over or self._cluster.released:
+                    self._looker = None
+                    return
+                with contextlib.suppress(AccError, OSError):
+                    self._look(asked=False)
+            time.sleep(WATCH_EVERY_S)
+
+    def _look(self, *, asked: bool) -> bool:
+        """Begins a recovery if one is due. Returns whether a host is away, and it is too soon to tell."""
+        cluster = self._cluster
+        with self._looking:
+            if self._recovery or cluster.released:
+                return False
+            self._dozed |= time.time() - self._looked > losses.RECENT_S
+            self._looked, standing = time.time(), None
+            with contextlib.suppress(AccError):
+                standing, self._dozed = cluster.take_note(_ANSWER_S), False
+            self._steady = bool(standing and not standing.absent)
+            sighting = cluster.kit.sighting()
+            if sighting is None or sighting.record.lineage != cluster.record.lineage:
+                self._over = True
+                return False
+            if self._steady:
+                return False
+            if sighting.record.id != cluster.record.id:  # another process here has recovered it
+                self._adopt(sighting.record)
+                return self._look(asked=asked)
+            verdict = losses.judge(sighting, hub_answers=standing is not None)
+            # After a sleep, its jobs may have ended unseen. Only a user's own call spends money on that.
+            if isinstance(verdict, losses.Loss) and (asked or not self._dozed):
+                self._begin(verdict)
+            elif isinstance(verdict, losses.Ended) and verdict.deliberate:
+                cluster.kit.drop()
+            elif verdict:
+                self._follow_successor()
+            return verdict is None and standing is not None
+
+    def _follow_successor(self) -> None:
+        """Another machine may have recovered it while this one was away."""
+        if successor := next(filter(procedure.is_complete, lifecycle.successors(self._cluster.record)), None):
+            self._adopt(successor)
+        else:
+            self._over = True
+
+    def _adopt(self, record: Record) -> None:
+        cluster = self._cluster
+        record.workdir, record.recover_in = cluster.record.workdir, cluster.record.recover_in
+        state.remove(cluster.record)
+        state.add(record)
+        state.update(record)
+        cluster.move_to(record)
+        with contextlib.suppress(AccError):  # it may be lost again already
+            cluster.take_note()
+            self._report = recipe.report if (recipe := cluster.kit.recipe()) else ""
+            self._after_moving()
+            cluster.refresh()
+        if cluster.watcher:
+            self._keep_watching()
+
+    def _begin(self, loss: losses.Loss) -> None:
+        cluster, progress = self._cluster, procedure.Progress(loss.sighting.record)
+
+        def recover() -> None:
+            try:
+                procedure.Procedure(loss, cluster.secrets, progress).run(self._adopt)
+            except (procedure.CalledOff, KeyboardInterrupt):
+                self._over = True
+            except Exception as error:
+                self._over, self._failure = True, error
+                screen.notice(f"{cluster.name} has not been recovered. {error}")
+            finally:
+                self._looked, self._recovery = time.time(), None
+
+        screen.notice(f"{cluster.name} is lost, and is being recovered. {loss.reason}")
+        thread = threading.Thread(target=recover, name="acc-recovery", daemon=True)
+        self._recovery = thread, progress, loss
+        cluster.disconnect("is lost")
+        thread.start()
+
+    def _settle(self) -> None:
+        while self._look(asked=True):
+            time.sleep(0.5)
+
+    def _wait(self) -> None:
+        while recovery := self._recovery:
+            thread, progress, _ = recovery
+            with Stages(progress.title) as stages:
+                while self._recovery is recovery:
+                    stages.begin(*progress.now)
+                    time.sleep(0.1)
+                thread.join()
+                self._raise_failure()
+            self._settle()
+        self._raise_failure()
+
+    def _raise_failure(self) -> None:
+        failure, self._failure = self._failure, None
+        if failure:
+            raise failure
+
+    def before_use(self) -> None:
+        if not (self._steady and self._cluster.connected) or self._recovery or self._failure:
+            self._settle()
+            self._wait()
+        if report := self._report:
+            self._report = ""
+            screen.notice(report)
+
+    def explain(self, error: AccError) -> AccError | None:
+        self._settle()
+        if recovery := self._recovery:
+            reason = recovery[2].reason
+        elif not (self._report or self._failure):
+            return None
+        return KernelDied(
+            f"{self._cluster.name} was lost while this ran, and is being recovered. {reason if recovery else ''}",
+            "run it again. The next cell waits for the recovery, and says what came back.",
+        )
+
+    def follow(self) -> None:
+        """Stay as the cluster's first choice of watcher, until it ends. An interrupt undoes a recovery under way."""
+        cluster = self._cluster
+        self.watch()
+        cluster.dedicated = True
+        try:
+            while True:
+                over = self._over
+                self.before_use()
+                if over and self._over:
+                    return
+                time.sleep(0.5)
+        except KeyboardInterrupt:
+            self._over = True
+            if recovery := self._recovery:
+                recovery[1].cancel()
+                recovery[0].join()
+            raise
+        finally:
+            cluster.dedicated = False

@@ -1,0 +1,159 @@
+"""One attempt at a recovery: reserve again, and follow the recipe."""
+
+import contextlib
+import os
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+from pydantic import SecretStr
+
+from acc_jupyter import launcher
+from acc_jupyter.cluster import Cluster
+from acc_jupyter.display.stages import Stages
+from acc_jupyter.errors import RemoteError, SpecError
+from acc_jupyter.kits import Kit
+from acc_jupyter.protocol import archives, recipes
+from acc_jupyter.protocol import messages as m
+from acc_jupyter.protocol.recipes import Recipe
+from acc_jupyter.protocol.site import Past
+from acc_jupyter.records import Record
+from acc_jupyter.recovery.losses import Loss
+from acc_jupyter.session import Cargo
+from acc_jupyter.spec import Spec
+
+
+def spec_of(recipe: Recipe, known_secrets: Mapping[str, str]) -> Spec:
+    """Raises if this process lacks something that a recovery would need."""
+    spec, secrets = Spec.model_validate_json(recipe.spec), {**os.environ, **known_secrets}
+    if missing := [name for name in recipe.secret_names if name not in secrets]:
+        raise SpecError(
+            f"A recovery needs the secret {', '.join(missing)}, which is not set here.", "set it, and try again."
+        )
+    for source in [source for mount in spec.file_mounts.values() for source in mount.sources if "://" not in source]:
+        if not Path(source).exists():
+            raise SpecError(
+                f"A recovery needs {source} for `file_mounts`, and this machine does not have it.",
+                "copy it here, or keep that data in a bucket.",
+            )
+    return spec.model_copy(update={"secrets": {name: SecretStr(secrets[name]) for name in recipe.secret_names}})
+
+
+def listed(noun: str, items: list[object]) -> str:
+    return f"{noun}{'s' * (len(items) > 1)} {', '.join(map(str, items))}" if items else ""
+
+
+class Rebuilding:
+    def __init__(self, loss: Loss, recipe: Recipe, spec: Spec, stages: Stages) -> None:
+        self._loss, self._recipe, self._spec, self._stages = loss, recipe, spec, stages
+        lost, standing = loss.sighting.record, loss.sighting.standing
+        self._kit = Kit(lost.name)
+        self._workdir = Path(lost.workdir) if lost.workdir else None
+        used_s = standing.used_s + loss.unseen_s
+        self._past = Past(
+            lineage=lost.lineage,
+            losses=(*lost.site.past.losses[-9:], loss.noticed),
+            used_s=used_s,
+            extension_s=standing.extension_s,
+            spent=lost.cost(used_s) or 0,
+            last_job=standing.last_job,
+        )
+
+    @contextlib.contextmanager
+    def _unpacked(self, blob: str) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory() as folder:
+            if blob:
+                with self._kit.blob(blob).open("rb") as file:
+                    archives.unpack(file, "", Path(folder), into=False)
+            yield Path(folder)
+
+    def attempt(self) -> Record | None:
+        """The new cluster, or `None` if one of its name has appeared meanwhile. A failure leaves nothing reserved."""
+        with contextlib.ExitStack() as stack:
+            workdir = self._workdir or (
+                stack.enter_context(self._unpacked(self._recipe.files)) if self._recipe.files else None
+            )
+            spec = self._spec.model_copy(update={"workdir": workdir})
+            launch = launcher.Launch(spec, self._kit.name, self._stages, None, False, self._past)
+            stack.enter_context(launch.all_or_nothing())
+            record = launch.reserve(wait=True)
+            if launch.created is None:
+                return None
+            cluster, running_since = Cluster(record), time.time()
+            stack.callback(cluster.disconnect)
+            try:
+                launch.set_up(cluster, ray=False)
+                report = self._restore(cluster, workdir)
+                self._stages.draw()
+                cluster.session.link.ask(recipes.Remember(recipes.Recovered(report, self._loss.idle_left_s)))
+            finally:  # an attempt that fails is paid for too
+                used_s = self._past.used_s + time.time() - running_since
+                self._past = msgspec.structs.replace(self._past, used_s=used_s, spent=record.cost(used_s) or 0)
+            cluster.keep_in_step(self._workdir)
+            return record
+
+    def _upload(self, cluster: Cluster) -> list[object]:
+        """Returns the sources that this machine does not have as they were."""
+        missing: list[object] = []
+        for upload in self._recipe.uploads:
+            self._stages.begin("Uploading files")
+            if (source := Path(upload.source)).exists() and archives.size_of(archives.tree(source)) == upload.size:
+                cluster.upload(source, upload.destination)
+            else:
+                missing.append(source)
+        return missing
+
+    def _replay(self, cluster: Cluster) -> tuple[int, str]:
+        """How many set-up cells ran, and why the next did not."""
+        for done, cell in enumerate(self._recipe.cells):
+            self._stages.begin("Replaying the set-up cells", f"{done + 1} of {len(self._recipe.cells)}")
+            values = self._kit.blob(cell.values).read_bytes() if cell.values else b""
+            try:
+                cluster.replay(cell, Cargo.of_bytes(m.Push(m.Parcel()), values) if values else None)
+            except RemoteError as error:
+                if cluster.standing().absent:
+                    raise
+                return done, f"{error.ename}: {error.evalue[:500]}"
+        return len(self._recipe.cells), ""
+
+    def _restart_jobs(self, cluster: Cluster, workdir: Path | None) -> None:
+        for job in self._recipe.jobs:
+            self._stages.begin("Restarting the jobs")
+            with self._unpacked(job.files) as files:
+                cluster.session.keep_in_step(files)
+                again = m.Job(job.script, job.envs, free=True, down=job.down, number=job.number)
+                cluster.session.perform([again], sync=True)
+        cluster.session.keep_in_step(workdir)
+
+    def _restore(self, cluster: Cluster, workdir: Path | None) -> str:
+        """Returns the report."""
+        recipe, spec, standing = self._recipe, self._spec, self._loss.sighting.standing
+        not_uploaded = self._upload(cluster)
+        replayed, failure = self._replay(cluster)
+        self._restart_jobs(cluster, workdir)
+        restarted = [job.number for job in recipe.jobs]
+        keys = [key for key in ("workdir", "file_mounts", "pip", "setup") if getattr(spec, key)]
+        back = [
+            *(f"`{key}`" for key in keys),
+            "uploads" * (len(recipe.uploads) > len(not_uploaded)),
+            f"{replayed} set-up cell{'s' * (replayed > 1)}" * bool(replayed),
+            listed("job", list(restarted)) + ", from the start" * bool(restarted),
+        ]
+        lost = [
+            "every variable that no set-up cell assigns",
+            "files written on the hosts' own disks",
+            "Ray's objects and actors",
+            "earlier logs",
+            listed("the upload", not_uploaded),
+            listed("job", [number for number in standing.unfinished if number not in restarted]),
+        ]
+        lines = [
+            f"{cluster.name} was lost, and has been recovered on {cluster.record.infra}. {self._loss.reason}",
+            f"Restored: {'; '.join(filter(None, back)) or 'the hardware'}.",
+            f"Lost: {'; '.join(filter(None, lost))}.",
+        ]
+        if failure:
+            lines.append(f"Set-up cell {replayed + 1} of {len(recipe.cells)} failed, and none ran after it: {failure}")
+        return "\n".join(lines)
