@@ -149,10 +149,12 @@ class Launch:
             idle_s=spec.autostop.idle_s,
             time_limit_s=min(filter(None, [spec.time_limit_s, self._budget_s(offer.price, self._past)]), default=None),
             past=self._past,
+            infra=offer.infra,
+            owner=provider.owner(),
         )
         record = Record(
             site=site,
-            owner=provider.owner(),
+            owner=site.owner,
             infra=offer.infra,
             place=dict(offer.place),
             created=time.time(),

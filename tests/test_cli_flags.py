@@ -129,7 +129,6 @@ def test_variables_and_secrets_from_here(launch, monkeypatch):
 
 
 def test_variables_and_secrets_from_files(launch):
-    pytest.importorskip("dotenv")
     Path("vars").write_bytes("\ufeffexport A='from file' # why\r\nB=file\r\n".encode())
     Path("keys").write_text("TOKEN=hunter#2")
     spec = launch("task.yaml --env-file vars --env B=flag --secret-file keys")

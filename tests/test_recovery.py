@@ -83,7 +83,7 @@ def test_files_setup_cells_and_ray_come_back_and_the_rest_is_said_to_be_lost(acc
 def test_a_followed_job_restarts_with_its_id_and_its_own_files(acc_home, tmp_path):
     (work := tmp_path / "work").mkdir()
     (work / "version").write_text("submitted")
-    script = f"""echo "$SKYPILOT_TASK_ID $(cat version)" >>{tmp_path}/runs-$SKYPILOT_NODE_RANK
+    script = f"""echo begun; sleep 0.2; echo "$SKYPILOT_TASK_ID $(cat version)" >>{tmp_path}/runs-$SKYPILOT_NODE_RANK
 until [ -e {tmp_path}/go ]; do [ ! -e {tmp_path}/peer-lost ] || {{ rm {tmp_path}/peer-lost; exit 1; }}; sleep 0.1; done; exit 7"""
     task = {"infra": "sim", "num_nodes": 2, "framework": "none", "recover": True, "workdir": str(work), "run": script}
     (tmp_path / "task.yaml").write_text(json.dumps(task))
@@ -91,6 +91,7 @@ until [ -e {tmp_path}/go ]; do [ ! -e {tmp_path}/peer-lost ] || {{ rm {tmp_path}
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as following:
         try:
             wait_for((tmp_path / "runs-1").exists)
+            assert acc("logs", "--no-follow", "--hosts", "0").stdout == "[host 0] begun\n"
             (work / "version").write_text("edited")
             acc("submit", "-d", f"cat version >{tmp_path}/second")
             (tmp_path / "peer-lost").touch()  # the job fails on a host before the loss is known
@@ -181,7 +182,7 @@ def test_without_recover_the_next_cell_reports_the_loss_and_the_rest_soon_ends(a
     cluster = api.launch(name="n", num_nodes=2, autostop=False, **SMALL | {"recover": False})
     lose_worker(cluster.record)
     wait_for(lambda: cluster.status().state == "failed")
-    with pytest.raises(acc_jupyter.KernelDied, match=r"(?s)Lost host 0.*What is left ends after 5m idle"):
+    with pytest.raises(acc_jupyter.KernelDied, match=r"(?s)Lost host 1.*What is left ends after 5m idle"):
         cluster.run("pass")
     assert cluster.describe().idle_left_s <= 300
 

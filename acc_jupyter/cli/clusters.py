@@ -1,5 +1,6 @@
 """Verbs that find hardware, list clusters and end them."""
 
+import sys
 from typing import Annotated
 
 import typer
@@ -41,6 +42,14 @@ def status(
 def attach(name: Name = None) -> None:
     """Find a cluster, record it on this machine and show it."""
     print(api.attach(find(name).name, ray=False))
+
+
+@app.command()
+def watch(name: Name = None, cluster: Named = None) -> None:
+    """Recover a cluster with `recover: true` whenever it is lost, until it ends. It may run on any machine."""
+    name = find(name or cluster).name
+    print(f"Watching {name}. Ctrl-C ends the watch, and leaves the cluster running.", file=sys.stderr)
+    print(api.watch(name))
 
 
 @app.command()

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from acc_jupyter import api, state
+from acc_jupyter import api, kits, state
 from acc_jupyter.cluster import Cluster
 from acc_jupyter.display.views import Listing
 from acc_jupyter.errors import NoCluster
@@ -27,7 +27,7 @@ def show(listing: Listing[Any], as_json: bool) -> None:
 
 
 def find(name: str | None) -> Cluster:
-    if name is None and len(names := state.names()) != 1:
+    if name is None and len(names := [*state.names(), *kits.orphans()]) != 1:
         raise NoCluster(
             f"There are several clusters: {', '.join(names)}." if names else "There is no cluster.",
             "name one." if names else "acc launch one, or look for it with acc status.",

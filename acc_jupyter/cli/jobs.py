@@ -34,12 +34,14 @@ def logs(
     target: Annotated[list[str] | None, typer.Argument(metavar="[CLUSTER] [JOB]")] = None,
     cluster: Named = None,
     hosts: Hosts = None,
+    follow: Annotated[bool, typer.Option(help="Without, show what a job has printed so far.")] = True,
 ) -> None:
     """Replay and follow a job, by default the latest, or the last cell if there is none. Exits as the job does."""
     found, numbers = _cluster_and_jobs(target, cluster)
     if len(numbers) > 1:
         raise SpecError("Several jobs were named.", "give one.")
-    raise typer.Exit(found.logs(max(numbers or [job.id for job in found.jobs()], default=None), hosts=hosts))
+    job = max(numbers or [job.id for job in found.jobs()], default=None)
+    raise typer.Exit(found.logs(job, hosts=hosts, follow=follow))
 
 
 @app.command()

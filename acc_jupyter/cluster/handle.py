@@ -25,6 +25,7 @@ from acc_jupyter.units import format_duration, format_hosts, parse_hosts
 
 _HEAD_LOST_S = 15
 Hosts = str | int | Iterable[int] | None
+_REPLAY_S = 3600
 _SALVAGE_S = 5 * 60
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -274,11 +275,13 @@ class Handle(View):
         return parse_hosts(text, self.record.site.hosts)
 
     def _replay(
-        self, request: tuple[str, int], *, quiet: bool, hosts: list[int] | None = None
+        self, request: tuple[str, int], *, quiet: bool, hosts: list[int] | None = None, follow: bool = True
     ) -> tuple[Transcript, m.Finished]:
         link, transcript = self._link(follow=request), self.session.transcript(quiet=quiet)
         transcript.replay(hosts)
         try:
+            if not follow and link.wait_until_up(_REPLAY_S):  # it is up once it has caught up
+                link.followed.finish(m.Finished())
             return transcript, self.session.follow(link.followed, transcript, link=link)
         finally:
             link.close(LinkError("The log was closed.", "ask for it again."))

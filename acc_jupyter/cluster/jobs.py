@@ -49,32 +49,32 @@ class Jobs(Recipes):
             self._replay((found.request, found.first_event), quiet=True)
             self.remember()
 
-    def _follow_job(self, number: int, hosts: list[int] | None) -> int:
-        if self.guard:
+    def _show_job(self, number: int, hosts: list[int] | None, follow: bool) -> int:
+        if self.guard and follow:
             with contextlib.suppress(AccError):  # this process may lack what a recovery needs
                 self.guard.watch()
         while True:
             if self.guard:
                 self.guard.before_use()
             found = self._job(number)
-            outcome = self._replay((found.request, found.first_event), quiet=False, hosts=hosts)[1]
+            outcome = self._replay((found.request, found.first_event), quiet=False, hosts=hosts, follow=follow)[1]
             if not outcome.problem:
                 return outcome.number
             if outcome.number or not (self.guard and self.guard.explain(outcome.problem.error())):
                 screen.notice(outcome.problem.cause)
                 return outcome.number or 1
 
-    def logs(self, job: int | None = None, *, hosts: Hosts = None) -> int:
+    def logs(self, job: int | None = None, *, hosts: Hosts = None, follow: bool = True) -> int:
         """Replay all the output of a job, or of the last cell, and follow it. Returns a job's exit code.
 
         An interrupt ends the following of a job, and leaves it running. In a notebook, it stops a cell too.
         """
         if job is not None:
-            return self._follow_job(job, self._hosts(hosts))
+            return self._show_job(job, self._hosts(hosts), follow)
         if not (last := self.describe().last_cell):
             raise AccError(f"No cell has run on {self.name}.", "%acc_jobs lists the jobs, and %acc_logs JOB shows one.")
         try:
-            outcome = self._replay(last, quiet=False, hosts=self._hosts(hosts))[1]
+            outcome = self._replay(last, quiet=False, hosts=self._hosts(hosts), follow=follow)[1]
         except KeyboardInterrupt:
             if screen.notebook_shell() and not kernel_is_shutting_down():
                 self.session.link.interrupt(Call(last[0]))

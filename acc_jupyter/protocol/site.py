@@ -41,6 +41,8 @@ class Site(msgspec.Struct, frozen=True, kw_only=True):
     time_limit_s: float | None
     """The limits that hold until a client sends its own."""
     past: Past = Past()
+    infra: str = ""
+    owner: str = ""
 
     @property
     def lineage(self) -> str:

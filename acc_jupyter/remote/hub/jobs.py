@@ -20,18 +20,25 @@ from acc_jupyter.remote.hub.run import Run
 
 _JOBS_REMEMBERED = 200
 _CANCELLED = 130
+_CLOUDS = {"gcp": "GCP", "aws": "AWS", "k8s": "Kubernetes", "ssh": "SSH"}
 _LAST_BREATH_S = 2
 """A host that is shutting down may outlive its job by this much."""
 
 
-def peers(site: Site, fleet: Fleet, prefix: str) -> dict[str, str]:
+def peers(site: Site, fleet: Fleet, prefix: str, job: int = 1) -> dict[str, str]:
     """SkyPilot's variables, but for the rank."""
     accelerators = site.shape.chips_per_host
+    cloud, _, place = site.infra.partition("/")
+    region, _, zone = place.partition("/") if cloud in ("gcp", "aws") else (place, "", "")
+    about = {"cluster_name": site.name, "cloud": _CLOUDS.get(cloud, cloud), "region": region, "zone": zone or None}
     return {
         f"{prefix}NODE_IPS": "\n".join(member.status.address for member in fleet.members),
         f"{prefix}NUM_NODES": str(site.hosts),
         f"{prefix}NUM_GPUS_PER_NODE": str(accelerators),
         "SKYPILOT_NUM_NODES": str(site.hosts),
+        "SKYPILOT_TASK_ID": f"{site.name}-{site.lineage}-{job}",
+        "SKYPILOT_CLUSTER_INFO": msgspec.json.encode(about).decode(),
+        "SKYPILOT_USER": site.owner,
     }
 
 
@@ -120,11 +127,7 @@ class Jobs:
         view.state, view.started = "running", view.started or time.time()
         self._journal.save()
         run.say(m.Started(sorted(member.number for member in fleet.members), len(fleet.members)))
-        identity = {
-            "SKYPILOT_TASK_ID": f"{self._site.name}-{self._site.lineage}-{view.id}",
-            "SKYPILOT_INTERNAL_JOB_ID": str(view.id),
-        }
-        variables = peers(self._site, fleet, "SKYPILOT_") | identity
+        variables = peers(self._site, fleet, "SKYPILOT_", view.id) | {"SKYPILOT_INTERNAL_JOB_ID": str(view.id)}
         step = run.begin(msgspec.structs.replace(job, variables=variables), fleet.members)
         while step.waiting and not (step.troubled or run.interrupts):
             await step.news(60)
