@@ -36,7 +36,7 @@ def work(first, count):
         if i % 10 == 0:
             magic(*TRANSFERS[i // 10 % 8])
 """
-OBJECTS = "import gc, sys; gc.collect(); objects = sys.getallocatedblocks()"
+OBJECTS = "import gc, sys; gc.collect(); sys._clear_type_cache(); objects = sys.getallocatedblocks()"
 
 
 def size_of(*folders):
