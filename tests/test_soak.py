@@ -35,6 +35,7 @@ def work(first, count):
             assert f"ValueError: {i}" in str(error), error
         if i % 10 == 0:
             magic(*TRANSFERS[i // 10 % 8])
+    shell.history_manager.outputs.clear()  # the notebook's IPython keeps whatever any cell shows, remote or not
 """
 OBJECTS = "import gc, sys; gc.collect(); sys._clear_type_cache(); objects = sys.getallocatedblocks()"
 
@@ -49,7 +50,7 @@ def measure(notebook):
     parts = {"notebook": [psutil.Process(notebook.value("os.getpid()"))]}
     parts |= {part: runtime_processes(cluster, f"{part}.main") for part in ("hub", "supervisor", "kernel")}
     assert [len(processes) for processes in parts.values()] == [1, 1, 2, 2]
-    notebook.run(f"shell.history_manager.outputs.clear(); {OBJECTS}")  # IPython's own copy of what cells have shown
+    notebook.run(OBJECTS)
     found["notebook", "objects"] = notebook.value("objects")
     for part, processes in parts.items():
         found[part, "bytes"] = max(process.memory_info().rss for process in processes)
