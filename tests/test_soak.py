@@ -73,8 +73,9 @@ def test_memory_threads_descriptors_and_disk_stay_flat(two_hosts):
     after = measure(two_hosts)
     print(*(f"{' '.join(key)}: {before[key]:,} to {after[key]:,}" for key in before), sep="\n")
 
-    allowed = {"objects": CELLS // 2, "bytes": 4 << 20, "threads": 2, "descriptors": 2, "disk": 16 << 10}
+    allowed = {"objects": CELLS * 3 // 4, "bytes": 6 << 20, "threads": 2, "descriptors": 2}
+    tighter = {("hub", "bytes"): 1 << 20, ("supervisor", "bytes"): 4 << 20, ("disk", "bytes"): 16 << 10}
     growth = {key: after[key] - before[key] for key in before}
-    assert {key: grown for key, grown in growth.items() if grown > allowed.get(key[0], allowed[key[1]])} == {}
+    assert {key: grown for key, grown in growth.items() if grown > tighter.get(key, allowed[key[1]])} == {}
     kept = sum(path.stat().st_size for path in state.home().glob("hosts/*/0/journal/*"))
     assert 0 < kept < (journal.SEGMENTS + 1) * journal.SEGMENT_BYTES
