@@ -11,7 +11,7 @@ import operator
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -54,7 +54,8 @@ class _Listing:
     basis: dict[str, _Stamp | None]
     inherited: _Rules
     rules: _Rules
-    files: dict[str, str]
+    files: dict[str, bytes]
+    """Each by its name in `workdir`, with its name in the folder."""
     folders: dict[str, str]
     """Each by its name in `workdir`, with its path."""
 
@@ -62,6 +63,18 @@ class _Listing:
 def _settled(stamp: _Stamp) -> _Stamp | None:
     """A second edit within the clock's grain would leave the same stamp, so a fresh one proves nothing."""
     return stamp if stamp[2] < time.time_ns() - _CLOCK_GRAIN_NS else None
+
+
+def _stamps_in(folder: str, files: Iterable[bytes]) -> list[_Stamp]:
+    """From the open folder, so that the system does not follow its whole path again for each file."""
+    opened = os.open(folder, os.O_RDONLY)
+    try:
+        return [_stamp(os.stat(file, dir_fd=opened)) for file in files]
+    except OSError as error:
+        error.filename = Path(folder, os.fsdecode(error.filename))
+        raise
+    finally:
+        os.close(opened)
 
 
 @functools.lru_cache(256)
@@ -121,12 +134,12 @@ class Workdir:
             if entry.is_dir() and not _ignored(f"{name}/", rules):
                 listing.folders[f"{name}/"] = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
             elif entry.is_file() and not _ignored(name, rules):
-                listing.files[name] = entry.path
+                listing.files[name] = os.fsencode(entry.name)
         return listing
 
     def _walk(self, folder: str, prefix: str, rules: _Rules, above: tuple[str, ...], found: dict[str, _Stamp]) -> None:
         listing = self._list(folder, prefix, rules)
-        found.update(zip(listing.files, map(_stamp, map(os.stat, listing.files.values())), strict=True))
+        found.update(zip(listing.files, _stamps_in(folder, listing.files.values()), strict=True))
         if len(found) > MOST_FILES:
             raise self._too_much(f"more than {MOST_FILES:,} files, having reached {prefix or 'its top'}")
         for name, path in listing.folders.items():

@@ -1,9 +1,13 @@
 """Python values as bytes. Arrays travel beside the pickle, straight from and into their own memory."""
 
 import io
+import mmap
+import os
 import pickle
 import sys
+import threading
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any
 
 import cloudpickle
@@ -12,6 +16,9 @@ import numpy as np
 
 from acc_jupyter.errors import AccError
 from acc_jupyter.protocol.wire import LENGTH
+
+_PIECE_BYTES = 8 << 20
+_TOUCHING_THREADS = 4
 
 
 def _buffer(index: int, dtype: Any, shape: tuple[int, ...]) -> Any:
@@ -79,6 +86,21 @@ def _stay_jax(array: Any) -> Any:
     return _device_array, (np.asarray(array), array.weak_type)
 
 
+def _touched(piece: Any) -> Any:
+    piece[:: mmap.PAGESIZE] = 0
+    return piece
+
+
+def _fill(part: Any, file: Any) -> None:
+    """The system takes longer to supply a new array's pages than we do to fill them, so threads ask ahead."""
+    if len(part) <= _PIECE_BYTES or not threading.main_thread().is_alive():  # Python starts no pool while it exits
+        file.readinto(part)
+        return
+    with ThreadPoolExecutor(min(_TOUCHING_THREADS, os.cpu_count() or 1)) as pool:
+        for piece in pool.map(_touched, np.split(part, range(_PIECE_BYTES, len(part), _PIECE_BYTES))):
+            file.readinto(piece)
+
+
 class Packed:
     """Pickles and the array buffers that they refer to."""
 
@@ -112,7 +134,7 @@ class Packed:
         packed._pickles, sizes = msgspec.msgpack.decode(file.read(LENGTH.unpack(file.read(LENGTH.size))[0]))
         for size in sizes:
             packed._parts.append(np.empty(size, np.uint8))
-            file.readinto(packed._parts[-1])
+            _fill(packed._parts[-1], file)
         return packed
 
     def load(self, key: str, spread: Callable[[str], Any] = spread_array) -> Any:

@@ -15,10 +15,13 @@ _earlier: dict[tuple[str, str], list[weakref.ref[Any]]] = {}
 
 
 def _namespaces(work: str) -> list[tuple[ModuleType, str]]:
-    modules = [
-        (module, vars(module).get("__file__")) for module in sys.modules.copy().values() if type(module) is ModuleType
+    return [
+        (module, file)
+        for module in sys.modules.copy().values()
+        if type(module) is ModuleType
+        and isinstance(file := module.__dict__.get("__file__"), str)
+        and file.startswith(work)
     ]
-    return [(module, file) for module, file in modules if isinstance(file, str) and file.startswith(work)]
 
 
 def _reload(module: ModuleType, importers: Iterable[dict[str, Any]]) -> None:
