@@ -1,4 +1,4 @@
-"""The peer of a launch: four Ray nodes, Ray Client, an actor on each and jax.distributed, up to one sharded sum.
+"""The peer of a launch: a Ray node for each host, Ray Client, an actor on each and jax.distributed, up to one sharded sum.
 
 It prints the seconds that took. The caller gives it a private HOME, and ends what it leaves running.
 """
@@ -9,7 +9,8 @@ import sys
 import time
 from pathlib import Path
 
-HOSTS, GCS, CLIENT, COORDINATOR = 4, 6399, 10099, "127.0.0.1:8499"
+HOSTS, GCS, CLIENT, COORDINATOR = int(sys.argv[1]), 6399, 10099, "127.0.0.1:8499"
+DEVICES = 4 * HOSTS
 
 
 class Host:
@@ -21,7 +22,7 @@ class Host:
         jax.config.update("jax_num_cpu_devices", 4)
         jax.distributed.initialize(COORDINATOR, HOSTS, index, cluster_detection_method="deactivate")
         sharding = NamedSharding(Mesh(np.array(jax.devices()), ("x",)), PartitionSpec("x"))
-        return float(jax.make_array_from_callback((16,), sharding, lambda part: np.arange(16.0)[part]).sum())
+        return float(jax.make_array_from_callback((DEVICES,), sharding, np.arange(1.0 * DEVICES).__getitem__).sum())
 
 
 def start_node(index, *options):
@@ -42,7 +43,8 @@ def main():
     workers = [start_node(index, f"--address=127.0.0.1:{GCS}") for index in range(1, HOSTS)]
     ray.init(f"ray://127.0.0.1:{CLIENT}", log_to_driver=False)
     actors = [ray.remote(resources={f"host-{index}": 1})(Host).remote() for index in range(HOSTS)]
-    assert ray.get([actor.first_sum.remote(index) for index, actor in enumerate(actors)]) == [120] * HOSTS
+    sums = ray.get([actor.first_sum.remote(index) for index, actor in enumerate(actors)])
+    assert sums == [sum(range(DEVICES))] * HOSTS
     print(time.perf_counter() - began, flush=True)
     assert all(worker.wait() == 0 for worker in workers)
 

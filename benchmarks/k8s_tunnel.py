@@ -1,102 +1,87 @@
-"""Push and pull 256 MiB through the Kubernetes tunnel, against Ray Client and bare bytes over `kubectl port-forward`.
+"""An array through the Kubernetes tunnel, against Ray Client and bare bytes over `kubectl port-forward`."""
 
-As root, in a network namespace with only loopback:
-
-    python -m benchmarks.k8s_tunnel
-"""
-
-import argparse
 import contextlib
 import os
 import socket
-import statistics
 import subprocess
-import sys
 import tempfile
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-import acc_jupyter as acc
-from acc_jupyter.providers.kubernetes import contexts, tunnel
-from acc_jupyter.providers.kubernetes.api import api_for
+from benchmarks import sides
+from benchmarks.report import duration, medians
+from benchmarks.transfers import OURS, Payload, receive
 from tests.kubernetes import rig
 from tests.support import wait_for
 
-SIZE = 256 * 2**20
 BARE_PORT, RAY_PORT = 9000, 10001
-QUIET_RAY = {"RAY_AUTH_MODE": "disabled", "RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "off"}
-QUIET_RAY |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GRPC_ENABLE_FORK_SUPPORT": "0"}
+QUIET_RAY = sides.QUIET_RAY | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 BARE_SERVER = f"""
-import socket
-server, buffer = socket.create_server(("127.0.0.1", {BARE_PORT})), bytearray({SIZE})
+import socket, numpy as np
+server = socket.create_server(("127.0.0.1", {BARE_PORT}))
 while True:
     with server.accept()[0] as peer:
-        if peer.recv(1) == b"u":
-            peer.recv_into(buffer, 0, socket.MSG_WAITALL)
-            peer.sendall(buffer[-1:])
+        if size := int.from_bytes(peer.recv(8, socket.MSG_WAITALL)):
+            view = memoryview(np.empty(size, np.uint8))
+            rest = view
+            while rest := rest[peer.recv_into(rest[: 1 << 30], 0, socket.MSG_WAITALL) :]:
+                pass
+            peer.sendall(b".")
             peer.recv(1)
-            peer.sendall(buffer)
+            peer.sendall(view)
             peer.recv(1)
+            del view, rest
 """
 PEER_POD = f"""
 echo '{{}}' >~/ray_bootstrap_config.yaml  # or Ray looks for a cloud's metadata server
 ray start --head --include-dashboard=false --ray-client-server-port={RAY_PORT} || exit
 touch /tmp/ready && exec python -c "$0"
 """
-# In a process of its own, since a process has one Ray token.
-RAY_CLIENT = f"""
-import sys, time, numpy as np, ray
-ray.init("ray://127.0.0.1:{RAY_PORT}")
-array = np.random.default_rng(0).integers(0, 256, {SIZE}, np.uint8)
-for _ in sys.stdin:
-    began = time.perf_counter()
-    there = ray.put(array)
-    middle = time.perf_counter()
-    back = ray.get(there)
-    print(middle - began, time.perf_counter() - middle, flush=True)
-    assert np.array_equal(back, array)
-    del there
+CONNECT = f"import ray, numpy as np\nray.init('ray://127.0.0.1:{RAY_PORT}')"
+# An object goes with the client that put it, so one script does both, and each way is charged its start.
+SCRIPT = f"""
+import sys, time
+{CONNECT}
+marks = [time.time()]
+there = ray.put(np.load(sys.argv[1]))
+marks.append(time.time())
+np.save(sys.argv[2], ray.get(there))
+print(*marks, time.time())
 """
 
-Transfer = Callable[[], tuple[float, float]]
 
-
-def timed(push: Callable[[], object], pull: Callable[[], object], array: np.ndarray) -> tuple[float, float]:
-    began = time.perf_counter()
-    push()
-    middle = time.perf_counter()
-    back = pull()
-    ended = time.perf_counter()
-    assert np.array_equal(back, array)
-    return middle - began, ended - middle
-
-
-def bare(connect: Callable[[], socket.socket], array: np.ndarray) -> tuple[float, float]:
-    def push() -> None:
-        peer.sendall(b"u")
+def _bare(payload):
+    array = np.load(payload.file)
+    with socket.create_connection(("127.0.0.1", BARE_PORT)) as peer:
+        began, size = time.perf_counter(), array.nbytes
+        peer.sendall(size.to_bytes(8))
         peer.sendall(array.data)
         peer.recv(1)
+        middle = time.perf_counter()
+        peer.sendall(b".")
+        back = receive(peer, size)
+        seconds = {"Push": middle - began, "Pull": time.perf_counter() - middle}
+    assert np.array_equal(back.view(array.dtype), array)
+    return seconds
 
-    def pull() -> np.ndarray:
-        peer.sendall(b"d")
-        back = np.empty_like(array)
-        peer.recv_into(back.data, 0, socket.MSG_WAITALL)
-        return back
 
-    with connect() as peer:
-        return timed(push, pull, array)
+def _ray_script(payload):
+    began, command = time.time(), [sides.PEER_PYTHON, "-c", SCRIPT, payload.file, payload.back]
+    connected, put, got = map(float, subprocess.check_output(command, env=os.environ | QUIET_RAY).split()[-3:])
+    return payload.in_commands(lambda: put - began, lambda: connected - began + got - put, lambda: None)
 
 
 @contextlib.contextmanager
-def running(command: list) -> Iterator[subprocess.Popen]:
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, env=os.environ | QUIET_RAY, text=True, **pipes) as process:
+def _port_forward(home: Path) -> Iterator[None]:
+    kubectl = [rig.TOOLS / "tools/conda/bin/kubectl", "--cache-dir", home]
+    command = [*kubectl, "port-forward", "peer", str(BARE_PORT), str(RAY_PORT)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
-            yield process
+            process.stdout.readline()
+            yield
         finally:
             process.kill()
 
@@ -119,54 +104,37 @@ def start_peer(admin: rig.Admin) -> None:
     wait_for(lambda: admin.items("Pod", "default")[0]["status"].get("containerStatuses", [{}])[0].get("ready"))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    rounds = parser.parse_args().rounds
-    array = np.random.default_rng(0).integers(0, 256, SIZE, np.uint8)
+def _compare(report, ours, peer, payload, mib, rounds):
+    through_ray = ("globals().update(there=ray.put(x))", "globals().update(x=ray.get(there))", "del there")
+    figures = medians(
+        {
+            "peer": lambda: payload.in_notebook(peer, *through_ray),
+            **{name: lambda pair=pair: payload.in_notebook(ours, *pair) for name, pair in OURS.items()},
+            "floor": lambda: _bare(payload),
+            "script": lambda: _ray_script(payload),
+            "acc": lambda: payload.with_acc(ours),
+        },
+        rounds,
+    )
+    for way, times in figures.items():
+        report.row(f"{way} {mib:,} MiB through a Kubernetes tunnel", times, 2, rounds)
+        share = times["floor"] / max(times["magic"], times["python"])
+        report.note(
+            f"{way} {mib:,} MiB of bare bytes over `kubectl port-forward`",
+            f"{duration(times['floor'])}; we reach {share:.0%} of that speed, for a target of 70%",
+        )
+
+
+def run(report):
+    assert not rig.lacking(), rig.lacking()
     with contextlib.ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         kubeconfig = stack.enter_context(rig.started(home, nodes=1))
-        os.environ |= {"KUBECONFIG": str(kubeconfig), "ACC_HOME": str(home)}
+        os.environ["KUBECONFIG"] = str(kubeconfig)
         start_peer(rig.Admin(kubeconfig))
-        cluster = stack.enter_context(acc.launch(name="bench", infra="k8s", image_id=rig.IMAGE, framework="none"))
-        kubectl = [
-            rig.TOOLS / "tools/conda/bin/kubectl",
-            "--cache-dir",
-            home,
-            "port-forward",
-            "peer",
-            str(BARE_PORT),
-            str(RAY_PORT),
-        ]
-        stack.enter_context(running(kubectl)).stdout.readline()
-        ray_client = stack.enter_context(running([sys.executable, "-c", RAY_CLIENT]))
-
-        def through_ray() -> tuple[float, float]:
-            print(file=ray_client.stdin, flush=True)
-            push, pull = map(float, ray_client.stdout.readline().split())
-            return push, pull
-
-        api = api_for(contexts.named(""))
-        ways: dict[str, Transfer] = {
-            "`%acc_push`, `%acc_pull`": lambda: timed(lambda: cluster.push(x=array), lambda: cluster.pull("x"), array),
-            "Ray Client over `kubectl port-forward`": through_ray,
-            "Bare bytes over our tunnel": lambda: bare(
-                lambda: tunnel.forward(api, "default", "peer", BARE_PORT), array
-            ),
-            "Bare bytes over `kubectl port-forward`": lambda: bare(
-                lambda: socket.create_connection(("127.0.0.1", BARE_PORT)), array
-            ),
-        }
-        seconds = defaultdict(list)
-        for _ in range(rounds + 1):
-            for name, transfer in ways.items():
-                seconds[name].append(transfer())
-    print("| Median MB/s | Up | Down |\n|---|---|---|")
-    for name, pairs in seconds.items():
-        up, down = (SIZE / 1e6 / statistics.median(column) for column in zip(*pairs[1:], strict=True))  # one warms up
-        print(f"| {name} | {up:.0f} | {down:.0f} |")
-
-
-if __name__ == "__main__":
-    main()
+        stack.enter_context(_port_forward(home))
+        ours = stack.enter_context(sides.our_notebook(f"infra: k8s\nimage_id: {rig.IMAGE}\nframework: none"))
+        peer = stack.enter_context(sides.fresh_notebook(sides.PEER_PYTHON, **QUIET_RAY))
+        peer.run(CONNECT)
+        for mib, rounds in report.sizes([(256, 3)], [(2560, 1)]):
+            _compare(report, ours, peer, Payload(home, mib, repeats=1), mib, rounds)

@@ -1,0 +1,1 @@
+"""Each row of docs/performance.md beside its peer. `scripts/benchmark` runs them."""
