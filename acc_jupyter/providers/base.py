@@ -9,6 +9,7 @@ from typing import ClassVar, Literal
 from acc_jupyter import state
 from acc_jupyter.errors import AccError
 from acc_jupyter.hardware import Shape
+from acc_jupyter.protocol.mounts import Mount
 from acc_jupyter.records import Record
 from acc_jupyter.spec import Resources, Spec
 from acc_jupyter.spec.config import Config
@@ -149,6 +150,10 @@ class Provider(ABC):
     @abstractmethod
     def release(self, record: Record) -> None:
         """Remove all that carries this cluster's id, and nothing else. Safe to repeat."""
+
+    def mounts(self, record: Record, wanted: list[Mount]) -> list[Mount]:
+        """Marks the buckets that the hosts have from the platform, and raises if those would have to change."""
+        return wanted
 
     def can_stop(self, record: Record) -> bool:
         """Whether the hosts can be stopped with their disks kept. The methods below are called only if so."""

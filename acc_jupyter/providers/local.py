@@ -12,7 +12,7 @@ from acc_jupyter.errors import Unavailable
 from acc_jupyter.providers import local_devices
 from acc_jupyter.providers.base import Check, Inventory, NodeStock, Offer, Stock
 from acc_jupyter.providers.local_devices import LocalDevice
-from acc_jupyter.providers.this_machine import ThisMachine, rehearsal_misfit
+from acc_jupyter.providers.this_machine import ThisMachine, files_misfit, rehearsal_misfit
 from acc_jupyter.records import Record
 from acc_jupyter.spec import Resources, Spec
 
@@ -74,6 +74,7 @@ class Local(ThisMachine):
                     Offer("local", resources, "busy", f"{len(free)} of {len(devices)} free; in use by {holders}", 0)
                 ]
             handles = {"devices": ",".join(free[:wanted])}
+        misfit = misfit or files_misfit(spec)
         return [Offer("local", resources, "none" if misfit else "free", misfit, 0, handles)]
 
     def _variables(self, record: Record) -> dict[str, str]:

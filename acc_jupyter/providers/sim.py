@@ -2,7 +2,13 @@
 
 from acc_jupyter import hardware
 from acc_jupyter.providers.base import Check, Inventory, Offer, Stock
-from acc_jupyter.providers.this_machine import ThisMachine, memory_available, memory_needed, rehearsal_misfit
+from acc_jupyter.providers.this_machine import (
+    ThisMachine,
+    files_misfit,
+    memory_available,
+    memory_needed,
+    rehearsal_misfit,
+)
 from acc_jupyter.spec import Resources, Spec
 from acc_jupyter.units import format_bytes
 
@@ -23,5 +29,5 @@ class Sim(ThisMachine):
         return Inventory(stock)
 
     def offers(self, spec: Spec, resources: Resources, place: str) -> list[Offer]:
-        misfit = rehearsal_misfit(resources.shape, spec)
+        misfit = files_misfit(spec) or rehearsal_misfit(resources.shape, spec)
         return [Offer("sim", resources, "none" if misfit else "free", misfit or "simulated", price=0)]

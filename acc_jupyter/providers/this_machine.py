@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shlex
-import shutil
 import socket
 import subprocess
 import sys
@@ -16,10 +15,11 @@ import psutil
 from acc_jupyter import state
 from acc_jupyter.errors import InfraError
 from acc_jupyter.hardware import Shape
-from acc_jupyter.providers import boot
+from acc_jupyter.providers import boot, targets
 from acc_jupyter.providers.base import Condition, Offer, Provider
 from acc_jupyter.records import Record
 from acc_jupyter.remote import processes
+from acc_jupyter.remote.files import removal
 from acc_jupyter.remote.host import LOOPBACK
 from acc_jupyter.spec import Spec
 from acc_jupyter.units import format_bytes
@@ -52,6 +52,15 @@ def rehearsal_misfit(shape: Shape, spec: Spec) -> str:
         f"simulating {hosts} hosts needs about {format_bytes(needed)} of memory, and {format_bytes(available)} "
         f"is available, which is enough for {available * hosts // needed}"
     )
+
+
+def files_misfit(spec: Spec) -> str:
+    if sys.platform == "linux":
+        return ""
+    if outside := targets.outside(spec):
+        return f"{outside[0]} would be written on this machine, and only Linux can hide it. Make the path relative"
+    mounted = any(entry.mode != "copy" for entry in spec.file_mounts.values())
+    return "a bucket is mounted only on Linux. One that is only read can use `mode: COPY`" * mounted
 
 
 class ThisMachine(Provider):
@@ -100,6 +109,7 @@ class ThisMachine(Provider):
                     ],
                     env=self._variables(record)
                     | boot.host_variables(record.site, rank, LOOPBACK)
+                    | targets.variables(spec)
                     | {"ACC_PYTHON": sys.executable},
                     cwd="/",
                     stdin=subprocess.DEVNULL,
@@ -160,4 +170,4 @@ class ThisMachine(Provider):
                 "try again when whatever device or disk they wait for has answered.",
             )
         for folder in (record.site.ray_folder, self._folder(record)):
-            shutil.rmtree(folder, ignore_errors=True)
+            removal.remove(folder)

@@ -1,12 +1,16 @@
 """`workdir`, `file_mounts` and `volumes`. Relative paths start at the current folder, as in SkyPilot."""
 
+import posixpath
+import re
 from pathlib import Path
 from typing import Any
 
+from acc_jupyter.protocol.mounts import SKY_WORKDIR, is_outside
 from acc_jupyter.spec.models import FileMount
 from acc_jupyter.spec.nodes import Node
 
 _STORES = {"gs": "gcs", "s3": "s3"}
+_BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]{0,221}", re.IGNORECASE | re.ASCII)
 
 
 def workdir(node: Node) -> Path | None:
@@ -21,7 +25,33 @@ def workdir(node: Node) -> Path | None:
 
 
 def file_mounts(node: Node) -> dict[str, FileMount]:
-    return {target: _file_mount(target, entry) for target, entry in node.mapping().items()}
+    mounts: dict[str, FileMount] = {}
+    entries: dict[str, Node] = {}
+    for written, entry in node.mapping().items():
+        mount = _file_mount(written, entry)
+        if (target := _target(written, mount, entry)) in mounts:
+            raise entry.error(f"{target} is given twice.", "keep one.")
+        mounts[target], entries[target] = mount, entry
+    for target, entry in entries.items():
+        for above in map(str, Path(target).parents):
+            if above in mounts and mounts[above].mode != "copy":
+                raise entry.error(f"{target} lies in the bucket at {above}.", "give it a path outside that bucket.")
+    return mounts
+
+
+def _target(written: str, mount: FileMount, entry: Node) -> str:
+    """One spelling for each place."""
+    target = posixpath.normpath(re.sub("^/+", "/", written))
+    if ".." in written.split("/") or (target.startswith("~") and not is_outside(target)) or not target.isprintable():
+        raise entry.error(f"Nothing can be placed at {written[:200]!r}.", "write it as /data, ~/data or data.")
+    if f"{target}/".startswith(f"{SKY_WORKDIR}/"):
+        target = posixpath.relpath(target, SKY_WORKDIR)
+    one_file = len(mount.sources) == 1 and not mount.name and Path(mount.sources[0]).is_file()
+    if one_file and (written.endswith("/") or target in ("/", "~", ".")):
+        return str(Path(target, Path(mount.sources[0]).name))
+    if target == "/" or (target in ("~", ".") and mount.mode != "copy"):
+        raise entry.error(f"{written} cannot be replaced.", f"name a folder in it, such as {Path(target, 'data')}.")
+    return target
 
 
 def volumes(node: Node) -> dict[str, str]:
@@ -53,6 +83,11 @@ def _file_mount(target: str, entry: Node) -> FileMount:
         values["store"] = fields["store"].choice(_STORES.values())
     if "name" in fields:
         values["name"] = fields["name"].text()
+        if not _BUCKET.fullmatch(values["name"]):
+            raise fields["name"].error(
+                f"{values['name'][:80]!r} cannot name a bucket.",
+                "use letters, digits, '-' and '.'. An address such as s3://BUCKET belongs in source.",
+            )
     if "persistent" in fields:
         values["persistent"] = fields["persistent"].boolean()
     if not addresses:
@@ -62,8 +97,10 @@ def _file_mount(target: str, entry: Node) -> FileMount:
 
     scheme, _, rest = addresses[0].text().partition("://")
     store = _STORES.get(scheme.lower())
-    if store is None or not rest or len(sources) > 1:
+    if store is None or not _BUCKET.fullmatch(rest.partition("/")[0]) or len(sources) > 1:
         raise addresses[0].error("A source is local files, or one bucket.", "write gs://BUCKET or s3://BUCKET.")
+    if values.get("name", bucket := rest.partition("/")[0]) != bucket:
+        raise fields["name"].error(f"The source is the bucket {bucket}, but name says otherwise.", "remove name.")
     if values.setdefault("store", store) != store:
         raise fields["store"].error(f"The source is in {store}, but store says otherwise.", "remove store.")
     return FileMount.model_construct(sources=(f"{scheme.lower()}://{rest}",), **values)

@@ -25,7 +25,7 @@ _PULL_REASONS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrIma
 _SCALING_REASONS = ("TriggeredScaleUp", "Nominated", "FailedScaleUp")
 _NOT_ROUTINE = ",".join(f"reason!={one}" for one in ("Scheduled", "Pulling", "Pulled", "Created", "Started", "Killing"))
 _PASSING_PULL_FAULT = re.compile(r"QPS exceeded|connection reset|unexpected EOF|\b50[023] ")
-_ABSENT_MOUNT = re.compile(r"not found|type check failed|does not exist|PermissionDenied", re.I)
+_ABSENT_MOUNT = re.compile(r"not found|type check failed|does not exist|NoSuchBucket|PermissionDenied", re.I)
 _NEVER = datetime.max.replace(tzinfo=UTC)
 
 
@@ -219,7 +219,7 @@ class _Inspection:
             cause = f"A volume of pod {pod.name} cannot be mounted: {mount.message}"
             patience = PATIENCE["absent mount" if _ABSENT_MOUNT.search(mount.message) else "mount"]
             if self.api.age(mount.metadata.creation_timestamp) > patience:
-                return _failed(LaunchError(cause, "correct volumes or pod_config."))
+                return _failed(LaunchError(cause, "correct file_mounts, volumes or pod_config."))
             return Condition("pending", cause)
         latest = next(
             (event.message for event in events if event.reason in ("Pulling", "Failed", "FailedCreatePodSandBox")), ""

@@ -14,6 +14,7 @@ from acc_jupyter.providers.kubernetes import (
     quota,
     request,
     scaling,
+    storage,
     targets,
     threads,
 )
@@ -48,6 +49,7 @@ def offer(api: Api, spec: Spec, resources: Resources) -> Offer:
         raise SpecError("kubernetes.priority orders a queue, and the spec names none.", "add kubernetes.queue.")
     for claim in spec.volumes.values():
         preflight.check_claim(api, namespace, claim, resources.shape.hosts * spec.num_nodes)
+    place |= storage.plan(api, spec, namespace)
     if platform.scales(resources.shape) is not False:
         place["autoscaler"] = "flex-start" if resources.flex_start else "true"
     applying = [one for one in quotas.result() or () if one.applies]

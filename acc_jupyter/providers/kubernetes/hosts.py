@@ -5,7 +5,9 @@ import re
 from importlib.resources import files
 from typing import Any
 
+from acc_jupyter.protocol.mounts import DISPOSABLE
 from acc_jupyter.providers import boot
+from acc_jupyter.providers.kubernetes import storage
 from acc_jupyter.providers.kubernetes.names import SLICE, Names
 from acc_jupyter.providers.kubernetes.placement import REQUIRED
 from acc_jupyter.spec import Spec
@@ -63,7 +65,7 @@ def host(template: dict[str, Any], names: Names, spec: Spec, rank: int, slice_ke
     site, pod = names.record.site, copy.deepcopy(template)
     group = names.slice(rank // site.shape.hosts)
     pod["metadata"]["labels"] |= names.labels | {SLICE: group}
-    variables = boot.host_variables(site, rank, names.address(0)) | tpu_variables(names, rank)
+    variables = boot.host_variables(site, rank, names.address(0)) | tpu_variables(names, rank) | {DISPOSABLE: "1"}
     container = pod["spec"]["containers"][0]
     container["command"] = literal(
         "sh", "-c", SCRIPT, "acc", boot.LEASE, str(boot.BOOT_SECONDS), *boot.boot_command(FOLDER)
@@ -77,6 +79,7 @@ def host(template: dict[str, Any], names: Names, spec: Spec, rank: int, slice_ke
     container["volumeMounts"].append({"name": "acc-boot", "mountPath": "/acc-boot", "readOnly": True})
     items = [{"key": key, "path": key} for key in ("bundle", "key")]
     pod["spec"]["volumes"].append({"name": "acc-boot", "secret": {"secretName": names.secret, "items": items}})
+    storage.attach(pod, names, spec)
     if site.shape.hosts > 1:
         _keep_to_one_slice(pod["spec"].setdefault("affinity", {}), group, slice_key)
     return pod

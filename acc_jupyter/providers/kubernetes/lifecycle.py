@@ -12,7 +12,7 @@ from acc_jupyter.errors import AccError, LaunchError, QuotaExceeded, SpecError
 from acc_jupyter.protocol.site import ray_token
 from acc_jupyter.providers import boot
 from acc_jupyter.providers.base import Offer
-from acc_jupyter.providers.kubernetes import condition, hosts, kuberay, kueue, request, threads
+from acc_jupyter.providers.kubernetes import condition, hosts, kuberay, kueue, request, storage, threads
 from acc_jupyter.providers.kubernetes.api import Api, Ref, Refused, unless
 from acc_jupyter.providers.kubernetes.names import ID, OWNER, RANK, Names, owner_label, ref
 from acc_jupyter.providers.kubernetes.objects import Named, Pod, Secret
@@ -42,6 +42,7 @@ def _create(api: Api, names: Names, spec: Spec, offer: Offer) -> None:
     target = msgspec.json.decode(offer.place["target"], type=request.Target)
     template = request.template(spec, offer.resources, target)
     site = names.record.site
+    storage.create_buckets(spec, names.record)
     claim, first_time = _claim_name(api, names, spec)
     deadline = _arm_deadline(api, names, template, offer) if first_time else []
     if names.kuberay:
@@ -49,12 +50,14 @@ def _create(api: Api, names: Names, spec: Spec, offer: Offer) -> None:
     else:
         first, *rest = [("pods", _pod(template, names, spec, rank, target.slice_key)) for rank in range(site.hosts)]
         rest.append(("services", names.headless_service()))
+    rest += storage.claims(names, spec, template)
     owners = _put(api, names, *first, deadline)
     api.patch(names.ref("secrets"), names.secret, {"metadata": {"ownerReferences": owners, "uid": claim.metadata.uid}})
     unless(403, 404)(_put)(api, names, "networkpolicies", _fence(names), owners)
     # The Service first, or the hosts' first look-ups would be cached as failures.
     for plural, manifest in sorted(rest, key=lambda pair: pair[0] == "pods"):
-        _put(api, names, plural, manifest, owners)
+        # Nothing in a namespace can own a PersistentVolume.
+        _put(api, names, plural, manifest, [] if plural == "persistentvolumes" else owners)
 
 
 def _put(api: Api, names: Names, plural: str, manifest: dict[str, Any], owners: Owners) -> Owners:
@@ -191,6 +194,7 @@ def release(api: Api, record: Record) -> None:
         condition.check_same_server(api, names)
     objects = [("pods", pod.name) for pod in pods]
     objects += kuberay.dependants(names) if names.kuberay else [("services", names.base)]
+    objects += storage.claimed(names)
     for plural, name in objects:
         api.delete(names.ref(plural), name)
     optional = [names.ref("networkpolicies"), names.ref("jobs")]

@@ -20,7 +20,7 @@ _VERSIONS = {
 
 
 def ref(plural: str, namespace: str) -> Ref:
-    return Ref(plural, namespace, _VERSIONS.get(plural, "v1"))
+    return Ref(plural, "" if plural == "persistentvolumes" else namespace, _VERSIONS.get(plural, "v1"))
 
 
 def _slug(text: str) -> str:

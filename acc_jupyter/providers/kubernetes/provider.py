@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from acc_jupyter import state
 from acc_jupyter.errors import AccError, InfraError
+from acc_jupyter.protocol.mounts import Mount
 from acc_jupyter.providers.base import Check, Condition, Inventory, Offer, Provider
 from acc_jupyter.providers.kubernetes import (
     condition,
@@ -19,6 +20,7 @@ from acc_jupyter.providers.kubernetes import (
     lifecycle,
     preflight,
     request,
+    storage,
     survey,
     threads,
     tunnel,
@@ -135,6 +137,9 @@ class Kubernetes(Provider):
             lifecycle.lift_deadline(api, names)
             _lifted.add(record.id)
         return connection
+
+    def mounts(self, record: Record, wanted: list[Mount]) -> list[Mount]:
+        return storage.as_launched(record, wanted)
 
     def clusters(self, place: str, owner: str) -> list[Record]:
         api = _api(place)

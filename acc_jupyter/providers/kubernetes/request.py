@@ -1,5 +1,6 @@
 """What every pod of a cluster asks of the scheduler and the kubelet. The fit check and the launch share it."""
 
+import re
 import sys
 from importlib.metadata import version
 from typing import Any
@@ -19,6 +20,7 @@ LEAST = {"cpu": 1, "memory": 2 * GIB, "pods": 1}
 """What a host asks for when the spec does not say. It may use whatever else its node has to spare."""
 HOME = "/home/acc"
 _USER = 1000
+_SUDO = re.compile(r"^([^#\n]*([;&|(]|\b(if|then|do|else)))?[ \t]*sudo\s", re.MULTILINE)
 _TOLERATED = (known.TPU, known.GPU, *known.NEURON_DEVICES, known.NEURON_CORES)
 
 
@@ -89,7 +91,7 @@ def template(spec: Spec, resources: Resources, target: Target) -> dict[str, Any]
         raise SpecError(f"pod_config changes the number of {target.resource}.", "set it with accelerators alone.")
     ours = pod["spec"]["containers"][0]["resources"]
     ours["limits"] = {name: asked.requests[name] for name in target.limited if name in asked.requests} | asked.limits
-    _run_unprivileged(pod["spec"], bool(spec.volumes))
+    _run_unprivileged(pod["spec"], bool(spec.volumes), bool(_SUDO.search(f"{spec.setup}\n{spec.run}")))
     _select(pod["spec"], resources, target)
     return pod
 
@@ -126,10 +128,13 @@ def _tolerations(resources: Resources, target: Target) -> list[dict[str, str]]:
     return [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in keys]
 
 
-def _run_unprivileged(pod: dict[str, Any], has_claims: bool) -> None:
-    """Meets the `restricted` Pod Security Standard, unless `pod_config` asks for root."""
+def _run_unprivileged(pod: dict[str, Any], has_claims: bool, says_sudo: bool) -> None:
+    """Meets the `restricted` Pod Security Standard, unless `pod_config` or a script asks for root."""
     container = pod["containers"][0]
     own = (pod.get("securityContext") or {}) | (container.get("securityContext") or {})
+    if says_sudo and not own.keys() & {"runAsUser", "runAsNonRoot"}:
+        pod["securityContext"] = (pod.get("securityContext") or {}) | {"runAsUser": 0}
+        return
     if own.get("runAsUser") == 0 or own.get("privileged") or own.get("runAsNonRoot") is False:
         return
     settings = {"runAsNonRoot": True, "runAsUser": _USER, "seccompProfile": {"type": "RuntimeDefault"}}

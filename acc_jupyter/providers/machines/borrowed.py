@@ -79,7 +79,7 @@ take_turn
 [ -d "$folder" ] || exit 0
 if alive keeper; then kill -s KILL -- "-$pid"; fi
 echo "It was released." >"$folder/ended"
-sweep 9<&-
+sweep 9<&- || exit
 rm -rf "$folder" || exit
 rmdir "${folder%/*}" "${folder%/*/*}" 2>/dev/null || true"""
     at_once(lambda each: each.run(script, timeout=180), hosts)

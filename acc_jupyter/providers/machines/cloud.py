@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from acc_jupyter import state
 from acc_jupyter.errors import AccError, InfraError, LaunchError
+from acc_jupyter.protocol.mounts import DISPOSABLE
 from acc_jupyter.providers.base import Condition, Provider
 from acc_jupyter.providers.machines import identity, scripts
 from acc_jupyter.providers.machines.calls import NotYet, at_once, patiently
@@ -154,7 +155,9 @@ class CloudProvider(Provider):
         if not record.key:  # It was found while its key could not be read.
             record.key = scripts.read_key(hosts[0]) or secrets.token_hex(32)
             state.update(record)
-        scripts.start_runtimes(record, hosts, [self._variables(record, hosts, rank) for rank in range(len(hosts))])
+        ours = {} if "existing" in record.place else {DISPOSABLE: "1"}
+        variables = [{**self._variables(record, hosts, rank), **ours} for rank in range(len(hosts))]
+        scripts.start_runtimes(record, hosts, variables)
 
     def _hosts(self, record: Record) -> list[Host]:
         if (hosts := _hosts_by_cluster.get(record.id)) is None:

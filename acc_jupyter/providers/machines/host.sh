@@ -55,6 +55,11 @@ sweep() {
   if alive runtime; then group=$pid; fi
   [ ! -e "$folder/sweep.sh" ] || sh "$folder/sweep.sh"
   [ -z "$group" ] || kill -s KILL -- "-$group" 2>/dev/null
+  # Whatever is still mounted there is not ours to empty.
+  if grep -F "/${folder##*/}/" /proc/mounts >&2; then
+    echo "That is still mounted, so $folder has been left. Unmount it first." >&2
+    return 1
+  fi
   chmod -R u+rwX "$folder"
-  find "$folder" -mindepth 1 -maxdepth 1 ! -name ended -exec rm -rf {} +
+  find "$folder" -mindepth 1 -maxdepth 1 ! -name ended -exec rm -rf {} + || true
 }

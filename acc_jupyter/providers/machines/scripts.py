@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from acc_jupyter.providers import boot
+from acc_jupyter.providers import boot, targets
 from acc_jupyter.providers.machines.calls import at_once
 from acc_jupyter.providers.machines.openssh import Login
 from acc_jupyter.records import Record
@@ -65,8 +65,9 @@ fi"""
 
 
 def installer_variables(spec: Spec) -> dict[str, str]:
-    """An entry for `Offer.place`: the index and proxy settings that a host needs before it has a runtime."""
+    """An entry for `Offer.place`: what a host needs before it has a runtime, such as index and proxy settings."""
     found = {name: value for name, value in spec.envs.items() if _INSTALLERS_READ.fullmatch(name)}
+    found |= targets.variables(spec)
     return {"envs": msgspec.json.encode(found).decode()} if found else {}
 
 

@@ -14,6 +14,7 @@ from typing import IO
 import msgspec
 
 from acc_jupyter.protocol import archives
+from acc_jupyter.remote.files import removal
 
 Stamp = tuple[int, int] | None
 Written = dict[str, tuple[Stamp, bytes]]
@@ -37,8 +38,12 @@ def _is_folder(path: Path) -> bool:
 
 
 def _tree(root: Path) -> list[str]:
-    """Each folder before what is in it."""
-    paths = [Path(top, name) for top, folders, files in os.walk(root) for name in (*folders, *files)]
+    """Each folder before what is in it. What the user has mounted there is not ours to move."""
+    mounts, paths = removal.mounts_under(root), []
+    for top, *names in os.walk(root):
+        for each in names:
+            each[:] = [name for name in each if not mounts or Path(top, name) not in mounts]
+            paths += [Path(top, name) for name in each]
     return [path.relative_to(root).as_posix() for path in paths if "__pycache__" not in path.parts]
 
 
@@ -56,7 +61,13 @@ class WorkFolder:
     def manifest(self) -> dict[str, bytes]:
         return {name: digest for name, (_, digest) in self._written.items()}
 
+    def _is_inside(self, name: str) -> bool:
+        """And not beyond a link, perhaps in a bucket."""
+        return not any((self.root / folder).is_symlink() for folder in Path(name).parents[:-1])
+
     def _is_ours(self, name: str) -> bool:
+        if not self._is_inside(name):
+            return False
         stamp = _stamp(self.root / name)
         return stamp is None or (name in self._written and self._written[name][0] == stamp)
 
@@ -114,7 +125,7 @@ class WorkFolder:
         """A sync replaces files and never edits them, so hard links keep them as they are now."""
         target.mkdir(parents=True, exist_ok=True)
         for name in self._written:
-            if (self.root / name).is_file():
+            if (self.root / name).is_file() and self._is_inside(name):
                 (target / name).parent.mkdir(parents=True, exist_ok=True)
                 (target / name).hardlink_to(self.root / name)
 
@@ -128,6 +139,9 @@ class WorkFolder:
                 elif not (name in self._written and self._is_ours(name)):
                     copy.unlink(missing_ok=True)
                     os.link(path, copy, follow_symlinks=False)
+        for path in removal.mounts_under(self.root):
+            with contextlib.suppress(OSError):
+                (snapshot / path.relative_to(self.root)).symlink_to(path)
         given = {name: _stamp(snapshot / name) for name in _tree(snapshot) if not _is_folder(snapshot / name)}
         # On disk, so that a job's files are taken back even if the host is stopped under it.
         archives.place(io.BytesIO(pickle.dumps(given)), _given(snapshot), 0o600)
@@ -143,6 +157,8 @@ class WorkFolder:
                 if _is_folder(snapshot / name):
                     (self.root / name).mkdir(exist_ok=True)
                 elif _stamp(snapshot / name) != given.get(name):
-                    (snapshot / name).replace(self.root / name)
+                    # A job may have put a folder in place of a bucket's link. Its files still go to the bucket.
+                    move = os.replace if self._is_inside(name) else shutil.copyfile
+                    move(snapshot / name, self.root / name)
             _given(snapshot).unlink()
-        shutil.rmtree(snapshot)
+        removal.remove(snapshot)

@@ -1,18 +1,24 @@
 """Everything of the user's on a host but the kernel: files, packages, variables and scripts."""
 
 import asyncio
+import contextlib
 import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from acc_jupyter.errors import AccError, LaunchError
 from acc_jupyter.protocol import archives, streams
 from acc_jupyter.protocol import messages as m
 from acc_jupyter.remote.environment import Environment
+from acc_jupyter.remote.files.machine import Machine
+from acc_jupyter.remote.files.placer import Placer
 from acc_jupyter.remote.host import Host
+from acc_jupyter.remote.peer import spawn
 from acc_jupyter.remote.supervisor import scripts
 from acc_jupyter.remote.supervisor.pipes import Masker
 from acc_jupyter.remote.supervisor.uplink import Uplink
 from acc_jupyter.remote.supervisor.work_folder import WorkFolder
+from acc_jupyter.remote.tools.shims import Shims
 
 _NAMES_SHOWN = 5
 
@@ -21,6 +27,11 @@ class Workspace:
     def __init__(self, host: Host, uplink: Uplink, masker: Masker) -> None:
         self._host, self._uplink, self._masker = host, uplink, masker
         self._scripts = scripts.Scripts(uplink, masker)
+        machine = Machine(host)
+        machine.enter_namespace()  # while the supervisor has no thread and no child
+        self._shims = Shims(host, disposable=machine.disposable)
+        self._placer = Placer(host, machine, self._shims)
+        spawn(self._placer.watch(self._teller("")))
         self.files = WorkFolder(host.work)
         self.environment: Environment | None = None
         self._secrets: dict[str, str] = {}
@@ -39,13 +50,46 @@ class Workspace:
 
     def variables(self, environment: Environment | None = None) -> dict[str, str]:
         environment = environment or self.environment
-        return (environment.variables() if environment else dict(os.environ)) | self.runtime_variables | self._secrets
+        variables = self._shims.for_all(environment.variables() if environment else os.environ)
+        return variables | self.runtime_variables | self._secrets
+
+    def _teller(self, request: str) -> Callable[[m.Output], None]:
+        def say(body: m.Output) -> None:
+            self._uplink.say(request, m.Notice(self._masker.mask(body.text)) if isinstance(body, m.Notice) else body)
+
+        return say
+
+    @contextlib.contextmanager
+    def _masking_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except LaunchError as error:
+            raise LaunchError(self._masker.mask(error.cause), error.next_step) from None
+
+    async def _place_files(self, request: str, workload: m.Workload, variables: dict[str, str]) -> None:
+        async def run(command: Sequence[str], variables: Mapping[str, str]) -> tuple[int, str]:
+            return await self._scripts.run(request, command, dict(variables), self._host.folder, shown=False)
+
+        with self._masking_errors():
+            await self._placer.apply(workload.mounts, variables, run, self._teller(request))
+
+    async def _script(
+        self, request: str, script: str, file: Path, variables: dict[str, str], folder: Path
+    ) -> tuple[int, str]:
+        self._placer.link_work_folder(script)
+        command = scripts.shell_command(script, file)
+        return await self._scripts.run(request, command, self._shims.for_scripts(variables), folder)
+
+    async def _verify_buckets(self, request: str, *, flush: bool) -> None:
+        with self._masking_errors():
+            await self._placer.verify(self._teller(request), flush=flush)
 
     async def prepare(self, request: str, prepare: m.Prepare) -> bool:
         """Returns whether packages may have changed."""
         workload = prepare.workload
         environment = await asyncio.to_thread(Environment, self._host, workload)
         variables, changed = self.variables(environment), False
+        await self._place_files(request, workload, variables)
         lines = await asyncio.to_thread(environment.requirements)
         if lines and (asked := [str(environment.python), *lines, *environment.user_lines()]) != self._installed:
             self._uplink.say(request, m.Progress("Installing packages"))
@@ -59,23 +103,24 @@ class Workspace:
         done = self._host.folder / "setup.done"
         if workload.setup and not (done.exists() and done.read_text() == workload.setup):
             self._uplink.say(request, m.Progress("Running setup"))
-            command = scripts.shell_command(workload.setup, self._host.folder / "setup.sh")
-            status, tail = await self._scripts.run(
+            status, tail = await self._script(
                 request,
-                command,
+                workload.setup,
+                self._host.folder / "setup.sh",
                 variables | prepare.variables | {"SKYPILOT_SETUP_NODE_RANK": str(self._host.rank)},
                 self._host.work,
             )
             if status:
                 raise LaunchError(f"`setup` exited with status {status}:\n{tail}", "correct `setup` in the spec.")
+            await self._verify_buckets(request, flush=True)
             done.write_text(workload.setup)
             changed = True
         self.environment = environment
         return changed
 
     async def hook(self, request: str, script: str) -> None:
-        command = scripts.shell_command(script, self._host.folder / "hook.sh")
-        await self._scripts.run(request, command, self.variables(), self._host.work)
+        await self._script(request, script, self._host.folder / "hook.sh", self.variables(), self._host.work)
+        await self._verify_buckets(request, flush=True)
 
     def _job_folder(self, job: str) -> Path:
         return self._host.folder / "jobs" / job
@@ -85,16 +130,19 @@ class Workspace:
 
     async def job(self, request: str, job: m.Job) -> tuple[int, str]:
         folder = self._job_folder(request)
+        await self._verify_buckets(request, flush=False)
         await asyncio.to_thread(self.files.lend, folder)
         variables = self.variables() | job.variables | {"SKYPILOT_NODE_RANK": str(self._host.rank)} | job.envs
         script, self._running_job = folder.with_name(f"{request}.sh"), folder
         try:
-            return await self._scripts.run(request, scripts.shell_command(job.script, script), variables, folder)
+            outcome = await self._script(request, job.script, script, variables, folder)
         finally:
             await scripts.cancel(request)  # whatever it left behind would keep the devices
-            script.unlink()
+            script.unlink(missing_ok=True)
             self._running_job = None
             await asyncio.to_thread(self.files.take_back, folder)
+        await self._verify_buckets(request, flush=True)
+        return outcome
 
     async def sync(self, request: str, sync: m.Sync) -> list[str]:
         def apply() -> tuple[list[str], list[str]]:

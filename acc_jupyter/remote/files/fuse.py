@@ -1,0 +1,111 @@
+"""One bucket's FUSE client. Whatever becomes of it, writes either reach it or fail."""
+
+import contextlib
+import os
+import re
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from acc_jupyter.remote.files import removal
+from acc_jupyter.remote.files.clients import Access
+
+_START_S = 90
+_GIVEN_UP = re.compile(r"failed to upload try #(?:[4-9]|\d\d).*")
+
+
+class Failed(Exception):
+    """In the client's own words."""
+
+
+def probe(access: Access, rclone: str) -> bool:
+    """Whether there is anything at the address. rclone would mount a bucket that does not exist, and show it empty."""
+    command, variables = access.listing(rclone), access.environment()
+    with (
+        tempfile.TemporaryFile("w+", errors="replace") as errors,
+        subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, stderr=errors) as run,
+    ):
+        assert run.stdout
+        (limit := threading.Timer(_START_S, run.kill)).start()
+        if found := bool(run.stdout.readline()):
+            run.kill()
+        status = run.wait()
+        limit.cancel()
+        if status and not found:
+            errors.seek(0)
+            raise Failed(_last_words(errors.read()).replace("directory not found", "there is no such bucket"))
+        return found
+
+
+def _last_words(log: str) -> str:
+    return re.sub(r"^[\d/]+ [\d:]+ \w+ *: ", "", "".join(log.strip().splitlines()[-1:]))[-700:] or "it did not answer"
+
+
+class Client:
+    def __init__(self, access: Access, program: str, store: Path, before: Callable[[], None] | None) -> None:
+        """Returns once the bucket is mounted at `folder`, which is a new one every time."""
+        self.access, self.program, key = access, program, access.mount.key
+        self._cache, self._log = store / f"{key}.cache", store / f"{key}.log"
+        self._cache.mkdir(exist_ok=True)
+        self.folder = Path(tempfile.mkdtemp(prefix=f"{key}.", dir=store))
+        self._held = [os.open(self.folder, os.O_RDONLY)]
+        with self._log.open("wb") as log:
+            self._process = subprocess.Popen(
+                access.mounting(program, self.folder, self._cache),
+                env=access.environment(),
+                cwd="/",
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                preexec_fn=before,
+            )
+        deadline = time.monotonic() + _START_S
+        while not self.alive:
+            if self._process.poll() is not None or time.monotonic() > deadline:
+                self.stop()
+                raise Failed(self.last_words)
+            time.sleep(0.05)
+        # The bare folder takes no writes. And while the mount is held, a client that exits cannot uncover it.
+        os.fchmod(self._held[0], 0)
+        self._held.append(os.open(self.folder, os.O_PATH))
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None and bool(removal.mounts_under(self.folder))
+
+    @property
+    def last_words(self) -> str:
+        return _last_words(self._log.read_text(errors="replace"))
+
+    def unsent(self) -> list[str]:
+        """The files that rclone's cache holds and the bucket does not."""
+        found = []
+        for path in (self._cache / "vfsMeta").rglob("*"):
+            with contextlib.suppress(OSError):
+                found += [path.name] * (b'"Dirty": true' in path.read_bytes())
+        return found
+
+    def flush(self) -> None:
+        """Waits for the cache to empty, for as long as uploads do not keep failing."""
+        start = self._log.stat().st_size
+        while self.unsent():
+            with self._log.open(errors="replace") as log:
+                log.seek(start)
+                failure = _GIVEN_UP.search(log.read())
+            if failure or not self.alive:
+                raise Failed(failure[0][-700:] if failure else self.last_words)
+            time.sleep(0.2)
+
+    def stop(self) -> bool:
+        """Returns whether anything had been written to the bare folder, as only root can."""
+        removal.unmount_fuse(self.folder)
+        self._process.kill()
+        self._process.wait()
+        while self._held:
+            os.close(self._held.pop())
+        with contextlib.suppress(OSError):
+            self.folder.rmdir()
+        return os.path.lexists(self.folder)
