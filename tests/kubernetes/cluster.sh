@@ -235,6 +235,7 @@ run_control() { # NODES
     --client-ca-file "$RUN/ca.crt" --token-auth-file "$RUN/tokens.csv" --authorization-mode Node,RBAC \
     --kubelet-client-certificate "$RUN/apiserver.crt" --kubelet-client-key "$RUN/apiserver.key" \
     --kubelet-preferred-address-types InternalIP --disable-admission-plugins TaintNodesByCondition \
+    --allow-privileged \
     --service-account-issuer https://kubernetes.default.svc.cluster.local \
     --service-account-key-file "$RUN/accounts.key" --service-account-signing-key-file "$RUN/accounts.key"
   if (($1 > 0)); then

@@ -78,11 +78,11 @@ def container(name: str, limits: dict[str, Any], **more: Any) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def real_slice(admin: Admin) -> Iterator[list[str]]:
-    """Two real nodes, dressed as a two-host v5e slice."""
+def real_slice(admin: Admin, hosts: int = 2) -> Iterator[list[str]]:
+    """Real nodes, dressed as a v5e slice of one host or two."""
     workers = [one for one in admin.items("Node", labels=f"!{MADE_UP}") if not one["spec"].get("taints")]
-    names = [one["metadata"]["name"] for one in workers[:2]]
-    labels = tpu_labels("tpu-v5-lite-podslice", "2x4", "real")
+    names = [one["metadata"]["name"] for one in workers[:hosts]]
+    labels = tpu_labels("tpu-v5-lite-podslice", f"2x{2 * hosts}", "real")
 
     def dress(labels: dict, chips: str | None, taints: list) -> None:
         for name in names:

@@ -14,6 +14,7 @@ from typing import Any
 import kubernetes
 import yaml
 
+from tests import storage
 from tests.support import wait_for
 
 SCRIPT = Path(__file__).with_name("cluster.sh")
@@ -27,6 +28,7 @@ BARE_IMAGE = os.environ.get("ACC_TEST_BARE_IMAGE", "local/bare:test")
 MADE_UP = "acc-test/made-up"
 _VERSIONS = {
     "CustomResourceDefinition": "apiextensions.k8s.io/v1",
+    "CSIDriver": "storage.k8s.io/v1",
     "Job": "batch/v1",
     "NetworkPolicy": "networking.k8s.io/v1",
     "RayCluster": "ray.io/v1",
@@ -49,8 +51,7 @@ def lacking() -> str | None:
 def started(folder: Path, nodes: int) -> Iterator[Path]:
     """A cluster that this network namespace can reach, and its kubeconfig."""
     variables = os.environ | {"TEST_CLUSTER_DIR": str(folder), "TEST_CLUSTER_VENV": sys.prefix}
-    if WHEELS.exists():
-        variables["TEST_CLUSTER_MOUNTS"] = str(WHEELS)
+    variables["TEST_CLUSTER_MOUNTS"] = ":".join(str(path) for path in (WHEELS, storage.TOOLS) if path.exists())
     # It takes the cluster down when its input closes, which happens even if we are killed.
     keeper = ["sh", "-c", 'read -r _; exec "$0" down', SCRIPT]
     with subprocess.Popen(keeper, stdin=subprocess.PIPE, env=variables, start_new_session=True):

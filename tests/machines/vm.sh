@@ -40,6 +40,7 @@ mount -t sysfs -o ro sysfs "$root/sys"
 mount -t tmpfs -o mode=755 tmpfs "$root/run"
 mount -t tmpfs -o mode=755 tmpfs "$root/dev"
 cp -a /dev/null /dev/zero /dev/random /dev/urandom /dev/tty "$root/dev"
+mknod -m 666 "$root/dev/fuse" c 10 229
 cp -a "$disk/dev/." "$root/dev"
 mkdir "$root/dev/pts" "$root/dev/shm"
 mount -t devpts -o newinstance,ptmxmode=666 devpts "$root/dev/pts"
