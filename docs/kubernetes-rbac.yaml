@@ -15,6 +15,8 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [create, delete]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, delete]}
+  # To mount S3 buckets, together with the last rule of the ClusterRole.
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, delete]}
   # With Kueue.
   - {apiGroups: [kueue.x-k8s.io], resources: [localqueues], verbs: [list]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, delete]}
@@ -38,6 +40,9 @@ rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [get]}
   - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues], verbs: [get]}
+  - {apiGroups: [storage.k8s.io], resources: [csidrivers], verbs: [get]}
+  # To mount S3 buckets. Whoever may create a PersistentVolume can reach any node's files, so it is off by default.
+  # - {apiGroups: [""], resources: [persistentvolumes], verbs: [create, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
