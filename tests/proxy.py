@@ -3,10 +3,12 @@
 import contextlib
 import json
 import queue
+import signal
 import socket
 import threading
 import time
 
+from acc_jupyter.link.connection import Link
 from acc_jupyter.protocol.streams import hang_up
 
 
@@ -47,16 +49,17 @@ class Proxy:
                 if self.refusing:
                     near.close()
                     continue
-                far = socket.create_connection(self._target)
-                self._sockets |= {near, far}
-                last_used = [time.monotonic()]
-                for source, sink in ((near, far), (far, near)):
-                    source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    line = queue.Queue(64)
-                    threading.Thread(
-                        target=self._read, args=(source, line, source is near, last_used), daemon=True
-                    ).start()
-                    threading.Thread(target=self._write, args=(sink, line), daemon=True).start()
+                self.carry(near, socket.create_connection(self._target))
+
+    def carry(self, near, far):
+        self._sockets |= {near, far}
+        last_used = [time.monotonic()]
+        for source, sink in ((near, far), (far, near)):
+            if source.family != socket.AF_UNIX:
+                source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            line = queue.Queue(64)
+            threading.Thread(target=self._read, args=(source, line, source is near, last_used), daemon=True).start()
+            threading.Thread(target=self._write, args=(sink, line), daemon=True).start()
 
     def _read(self, source, line, up, last_used):
         with contextlib.suppress(OSError):
@@ -85,7 +88,8 @@ class Proxy:
             hang_up(sink)
 
     def cut(self):
-        for sock in self._sockets.copy():
+        cut, self._sockets = self._sockets, set()
+        for sock in cut.copy():
             hang_up(sock)
 
     def silence(self):
@@ -96,3 +100,20 @@ class Proxy:
         hang_up(self._listener)
         self._listener.close()
         self.cut()
+
+
+def cut_links_on_signal():
+    """In a notebook: from now on its links go through a proxy, on any infra, and SIGUSR2 cuts them."""
+    proxy, make_link = Proxy(0), Link.__init__
+
+    def through_proxy(link, connect, *others):
+        def detour():
+            far, (ours, near) = connect(), socket.socketpair()
+            far.settimeout(None)
+            proxy.carry(near, far)
+            return ours
+
+        make_link(link, detour, *others)
+
+    Link.__init__ = through_proxy
+    signal.signal(signal.SIGUSR2, lambda *_: proxy.cut())
