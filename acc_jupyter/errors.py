@@ -54,6 +54,10 @@ class LinkError(AccError):
     """The cluster cannot be reached. It may well be running."""
 
 
+class CutShort(LinkError):
+    """A transfer broke, and changed nothing. It may be repeated."""
+
+
 class DevicesBusy(AccError):
     """Someone else holds the devices, or a kernel is still at work."""
 

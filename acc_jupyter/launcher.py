@@ -101,6 +101,8 @@ class Launch:
         self._spec, self._name, self.stages, self._retry = spec, name, stages, retry_until_up
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._booted = False
+        self._offer: Offer | None = None
+        self._refused: list[tuple[Offer, Unavailable]] = []
         self.created: Record | None = None
         """What this launch made, and so must release if it fails."""
         mounts.check(spec)
@@ -168,6 +170,9 @@ class Launch:
             raise LaunchError(
                 f"Another launch has just taken the name {self._name}.", "run this again to attach to it."
             )
+        if self.cluster:  # it was handed out by a launch that did not wait
+            self.cluster.move_to(record)
+            self.cluster.refuse_if_released()
         self.stages.begin(
             f"Reserving {offer.shape.label} on {offer.infra}", f"${offer.price:,.2f}/h" if offer.price else ""
         )
@@ -216,39 +221,49 @@ class Launch:
                 f"%acc_down {record.name}, which is still on record.",
             ) from None
 
+    def _obstacle(self, offer: Offer) -> str:
+        if offer.supply not in planner.WORTH_TRYING:
+            return offer.detail or offer.supply
+        for other, error in self._refused:
+            if (other.infra, other.resources, other.place) == (offer.infra, offer.resources, offer.place):
+                return error.cause
+            covers = error.covers if isinstance(error, QuotaExceeded) else ""
+            if other.resources == offer.resources and covers and offer.infra.startswith(covers):
+                return f"skipped, under the same quota. {error.cause}"
+        return ""
+
+    def _await_hosts(self, record: Record) -> None:
+        lifecycle.wait_until_running(record, self.stages, self._deadline)
+        self._booted = True
+
+    def _pass_over(self, offer: Offer, error: Unavailable) -> None:
+        self.undo(error)
+        self._refused.append((offer, error))
+
     def _try_offers(self, wait: bool) -> Record:
         attempts: list[tuple[Offer, str]] = []
-        spent_quotas: list[tuple[Offer, QuotaExceeded]] = []
         self.stages.begin("Looking for hardware")
         for offer in planner.options(self._spec):
-            spent = (
-                q
-                for o, q in spent_quotas
-                if o.resources == offer.resources and q.covers and offer.infra.startswith(q.covers)
-            )
-            if offer.supply not in planner.WORTH_TRYING:
-                attempts.append((offer, offer.detail or offer.supply))
-            elif quota := next(spent, None):
-                attempts.append((offer, f"skipped, under the same quota. {quota.cause}"))
-            else:
-                try:
-                    with state.launch_lock(self._name):
-                        if state.load(self._name) and (record := self._existing()):
-                            return record
-                        record = self._create(offer)
-                    if wait:
-                        lifecycle.wait_until_running(record, self.stages, self._deadline)
-                        self._booted = True
-                except Unavailable as error:
-                    self.undo(error)
-                    attempts.append((offer, error.cause))
-                    spent_quotas += [(offer, error)] if isinstance(error, QuotaExceeded) else []
-                    if self._deadline and time.monotonic() > self._deadline:
-                        break
-                    continue
-                for notice in planner.notices(self._spec, offer):
-                    screen.notice(notice)
-                return record
+            if obstacle := self._obstacle(offer):
+                attempts.append((offer, obstacle))
+                continue
+            try:
+                with state.launch_lock(self._name):
+                    if state.load(self._name) and (record := self._existing()):
+                        return record
+                    self._offer, record = offer, self._create(offer)
+                if wait:
+                    self._await_hosts(record)
+            except Unavailable as error:
+                self._pass_over(offer, error)
+                attempts.append((offer, error.cause))
+                if self._deadline and time.monotonic() > self._deadline:
+                    break
+                continue
+            for notice in planner.notices(self._spec, offer):
+                screen.notice(notice)
+            return record
+        self._refused.clear()
         refusal = planner.nothing_fits(self._spec, attempts)
         hopeless = all(offer.supply == "none" for offer, _ in attempts)
         raise SpecError(refusal.cause, refusal.next_step) if hopeless and self._retry else refusal
@@ -270,15 +285,21 @@ class Launch:
         return record
 
     def set_up(self, cluster: Cluster, *, ray: bool) -> None:
-        spec, record = self._spec, cluster.record
+        self.cluster = cluster
         if ray:  # importing it takes as long as the hosts take to boot
             threading.Thread(target=importlib.import_module, args=("ray.util.client.worker",), daemon=True).start()
-        self.cluster = cluster
+        if not (cluster.connected or self._booted):
+            try:
+                self._await_hosts(cluster.record)
+            except Unavailable as error:
+                if not (self.created and self._offer):
+                    raise
+                self._pass_over(self._offer, error)
+                cluster.move_to(self.reserve(wait=True))
+        spec, record = self._spec, cluster.record
         cluster.keep_in_step(spec.workdir)
         if self.created:
             cluster.note_places([])
-        if not (cluster.connected or self._booted):
-            lifecycle.wait_until_running(record, self.stages, self._deadline)
         framework = spec.framework
         if record.site.shape.name == "Inferentia" and not record.site.simulate and framework == "jax":
             framework = "none"

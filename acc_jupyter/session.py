@@ -17,7 +17,7 @@ from acc_jupyter.display import screen
 from acc_jupyter.display.stages import Stages, Transfer
 from acc_jupyter.display.transcript import Transcript
 from acc_jupyter.display.widgets import WidgetRelay
-from acc_jupyter.errors import AccError, KernelDied, LinkError, RemoteError
+from acc_jupyter.errors import AccError, CutShort, KernelDied, LinkError, RemoteError
 from acc_jupyter.link.connection import REACH_S, Call, Link
 from acc_jupyter.link.workdir import Workdir
 from acc_jupyter.protocol import archives, streams
@@ -223,7 +223,7 @@ class Session:
             for _ in range(_ATTEMPTS):
                 call, outcome = self._attempt(steps, transcript, hosts, self.workdir if sync else None, submitted)
                 # Bulk data goes before the cell, so where it broke nothing has run yet.
-                cut_short = outcome.problem and outcome.problem.cause.endswith(streams.CUT_SHORT)
+                cut_short = outcome.problem and isinstance(outcome.problem.error(), CutShort)
                 if call.interrupts or transcript.first_event or not (outcome.stale or cut_short):
                     break
             else:
@@ -271,7 +271,7 @@ class Session:
                 here = {host: take(parcel) for host, parcel in parcels.items() if host not in beside}
                 return here | {host: reading.result() for host, reading in beside.items()}
             except ConnectionError:
-                raise LinkError("The transfer was cut short.", "try again.") from None
+                raise CutShort("The transfer was cut short.", "try again.") from None
             finally:
                 for sock in sockets:
                     streams.hang_up(sock)

@@ -8,8 +8,10 @@ import zipfile
 
 import pytest
 
-from acc_jupyter import api, state
+from acc_jupyter import Unavailable, api, state
 from acc_jupyter.providers import boot
+from acc_jupyter.providers.base import Condition, Offer
+from acc_jupyter.providers.sim import Sim
 from acc_jupyter.remote import processes
 from acc_jupyter.remote.supervisor import activity
 from tests.notebook import Notebook
@@ -262,3 +264,19 @@ def test_the_lease_ends_a_host_whose_boot_hangs(tmp_path):
     subprocess.run(["sh", "-c", boot.LEASE, "lease", tmp_path, "1", *hanging], check=True)
     os.kill(int((tmp_path / "pid").read_text()), 9)
     assert "lease ran out" in (tmp_path / "ended").read_text()
+
+
+def test_a_launch_that_does_not_wait_still_moves_on_after_a_stock_out(acc_home, monkeypatch):
+    inspect = Sim.inspect
+
+    def sold_out_at_first(self, record):
+        stock_out = Unavailable("Sold out.", "wait.")
+        return Condition("failed", stock_out.cause, stock_out) if record.price == 1 else inspect(self, record)
+
+    monkeypatch.setattr(Sim, "inspect", sold_out_at_first)
+    monkeypatch.setattr(Sim, "offers", lambda _, spec, wanted, place: [
+        Offer("sim", wanted, "free", price=price, place={"zone": str(price)}) for price in (1, 2)
+    ])  # fmt: skip
+    cluster = api.launch(name="later", infra="sim", framework="none", wait=False, ray=False)
+    assert cluster.run("print(1)").stdout == ["1\n"] and cluster.record.price == 2
+    assert [folder.name for folder in (acc_home / "hosts").iterdir()] == [state.load("later").id]

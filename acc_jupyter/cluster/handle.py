@@ -156,9 +156,12 @@ class Handle(View):
         with self._connecting:  # a live view asks from its own thread, even during a launch
             return self._connect()
 
-    def _connect(self) -> Session:
+    def refuse_if_released(self) -> None:
         if self.released:
             raise NoCluster(f"{self.name} was released.", "run the launch cell again.")
+
+    def _connect(self) -> Session:
+        self.refuse_if_released()
         if self._session is None or self._session.link.closed:
             if error := lifecycle.ended(self.record, lifecycle.condition(self.record)) if self._session else None:
                 raise error
@@ -210,7 +213,7 @@ class Handle(View):
             self._session.link.close(NoCluster(f"{self.name} {reason}.", "run the launch cell again."))
 
     def move_to(self, record: Record) -> None:
-        """Stand from now on for the cluster that a recovery has put in this one's place."""
+        """Stand from now on for the cluster that a recovery or a failover has put in this one's place."""
         with self._connecting:
             self.disconnect("is lost")
             self.record, self._session = record, None

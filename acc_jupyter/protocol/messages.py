@@ -24,6 +24,8 @@ class Problem(msgspec.Struct):
 
     @classmethod
     def of(cls, error: BaseException) -> "Problem":
+        if isinstance(error, ConnectionResetError):
+            error = errors.CutShort(str(error), "try again.")
         if isinstance(error, errors.AccError):
             return cls(type(error).__name__, sendable(error.cause), error.next_step)
         return cls("AccError", sendable(f"{type(error).__name__}: {error}"), "mend that cause and try again.")

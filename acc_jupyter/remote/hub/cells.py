@@ -119,3 +119,6 @@ class Cell:
                 run.say(m.Notice(f"Finished on {named(step.done)}, and still running on\n{where}"))
         if step.waiting:
             await self._signal()
+        # The others may have failed only because a host is gone, and that is what the user must be told.
+        for member in await self._fleet.absent(list(step.waiting)):
+            step.lose(member)

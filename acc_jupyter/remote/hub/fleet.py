@@ -57,6 +57,7 @@ class Round:
         self.waiting = set(members)
         self.done: dict[Member, m.Done] = {}
         self.troubled = False
+        self.lost: list[Member] = []
         self._news: asyncio.Future[None] | None = None
 
     def record(self, member: Member, done: m.Done) -> None:
@@ -66,6 +67,11 @@ class Round:
             self.troubled |= bool(done.problem or done.failure or (done.number and isinstance(self.do.action, m.Job)))
             if self.troubled or not self.waiting:
                 self.wake()
+
+    def lose(self, member: Member) -> None:
+        if member in self.waiting:
+            self.lost.append(member)
+            self.record(member, m.Done(problem=m.Problem.of(lost([member]))))
 
     def wake(self) -> None:
         if self._news and not self._news.done():
@@ -88,12 +94,14 @@ class Round:
             await self.news(min(left, 60))
 
     def error(self, total: int) -> AccError | None:
-        """The first problem, with the hosts that share it."""
+        """The first problem, with the hosts that share it. A lost host comes first, as the likely cause of the rest."""
+        if self.lost:
+            return lost(self.lost)
         problems = {member: done.problem for member, done in self.done.items() if done.problem}
         if not problems:
             return None
         first = next(iter(problems.values()))
-        if total == 1 or "host " in first.cause[:60] or "hosts " in first.cause[:60]:
+        if total == 1:
             return first.error()
         where = named(member for member, problem in problems.items() if problem.cause[:25] == first.cause[:25])
         return m.Problem(first.kind, f"On {where}: {first.cause}", first.next_step).error()
@@ -174,7 +182,7 @@ class Fleet:
                 member.peer.close()
             elif self._is_lost(member):
                 for step in self._rounds.values():
-                    step.record(member, m.Done(problem=m.Problem.of(lost([member]))))
+                    step.lose(member)
 
     def away(self) -> dict[Member, float]:
         """For how long each host that has been here has not been."""
