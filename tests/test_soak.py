@@ -11,7 +11,7 @@ from tests.support import runtime_processes
 
 CELLS = int(os.environ.get("ACC_SOAK_CELLS", 3000))
 WARM_UP = 1200
-"""Enough to fill every cache that is bounded, such as IPython's last 1,000 results."""
+"""Enough to fill every cache that is bounded, such as a kernel's last 1,000 cells."""
 
 WORK = r"""
 import gc, os, sys, numpy as np
@@ -50,6 +50,8 @@ def measure(notebook):
     parts = {"notebook": [psutil.Process(notebook.value("os.getpid()"))]}
     parts |= {part: runtime_processes(cluster, f"{part}.main") for part in ("hub", "supervisor", "kernel")}
     assert [len(processes) for processes in parts.values()] == [1, 1, 2, 2]
+    notebook.remote(OBJECTS)
+    found["kernel", "objects"] = max(cluster.pull("objects", hosts="all"))
     notebook.run(OBJECTS)
     found["notebook", "objects"] = notebook.value("objects")
     for part, processes in parts.items():
@@ -67,6 +69,7 @@ def test_memory_threads_descriptors_and_disk_stay_flat(two_hosts):
             two_hosts.run(f"work({start}, 200)")
 
     two_hosts.run(WORK)
+    two_hosts.remote("def early():\n    raise KeyError('as ' + 'written')")
     work(0, WARM_UP)
     before = measure(two_hosts)
     work(WARM_UP, CELLS)
@@ -77,5 +80,6 @@ def test_memory_threads_descriptors_and_disk_stay_flat(two_hosts):
     tighter = {("hub", "bytes"): 1 << 20, ("supervisor", "bytes"): 4 << 20, ("disk", "bytes"): 16 << 10}
     growth = {key: after[key] - before[key] for key in before}
     assert {key: grown for key, grown in growth.items() if grown > tighter.get(key, allowed[key[1]])} == {}
+    assert "raise KeyError('as ' + 'written')" in two_hosts.fail("%%acc_run\nearly()").error
     kept = sum(path.stat().st_size for path in state.home().glob("hosts/*/0/journal/*"))
     assert 0 < kept < (journal.SEGMENTS + 1) * journal.SEGMENT_BYTES

@@ -16,6 +16,7 @@ from traitlets import Type
 from traitlets.config import Config
 
 from acc_jupyter.protocol.messages import Clear, Comm, Display, Failure, sendable
+from acc_jupyter.remote.kernel import history
 from acc_jupyter.remote.kernel.outlet import Outlet
 
 _LONGEST = 100_000
@@ -41,6 +42,9 @@ class _ResultHook(DisplayHook):  # type: ignore[misc]
     def write_format_data(self, format_dict: Any, md_dict: Any = None) -> None:
         self.shell.outlet.send(Display("result", format_dict, md_dict or {}))
 
+    def cull_cache(self) -> None:
+        """`history` does that, and with no warning in the middle of a cell's output."""
+
     def log_output(self, format_dict: Any) -> None:
         pass
 
@@ -52,8 +56,13 @@ class _ResultHook(DisplayHook):  # type: ignore[misc]
 class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
     display_pub_class = Type(_Publisher)
     displayhook_class = Type(_ResultHook)
+    compiler_class = Type(history.Compiler)
     outlet: Outlet
     shown: tuple[BaseException, list[str]] | None = None
+
+    def init_events(self) -> None:
+        super().init_events()
+        self.events.register("post_execute", lambda: history.forget_oldest(self))
 
     def _tee(self, channel: str) -> Any:
         return contextlib.nullcontext()  # IPython would keep a copy of all that is printed
