@@ -9,12 +9,13 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from acc_jupyter import hardware, planner, state
+from acc_jupyter import api, hardware, planner, state
 from acc_jupyter.errors import AccError
 from acc_jupyter.protocol import messages as m
 from acc_jupyter.remote.host import Host
 from acc_jupyter.remote.hub import journal
 from acc_jupyter.remote.supervisor.work_folder import WorkFolder
+from tests.support import runtime_processes
 
 
 @pytest.fixture(params=sorted(Path(__file__).with_name("released").iterdir()), ids=lambda folder: folder.name)
@@ -105,3 +106,12 @@ def test_a_newer_journal_is_refused_and_left_as_it_is(stored, monkeypatch):
     with pytest.raises(AccError, match="from a newer acc_jupyter"):
         journal.Journal(folder, journal.State())
     assert {path: path.read_bytes() for path in folder.parent.rglob("*") if path.is_file()} == before
+
+
+def test_a_hub_with_a_newer_journal_tells_its_clients(acc_home):
+    cluster = api.launch(infra="sim", framework="none", ray=False)
+    (acc_home / "hosts" / cluster.record.id / "0" / "journal-version").write_text(str(journal.VERSION + 1))
+    runtime_processes(cluster, "hub.main")[0].kill()
+    for call in (cluster.start, lambda: cluster.run("1")):
+        with pytest.raises(AccError, match="from a newer acc_jupyter"):
+            call()

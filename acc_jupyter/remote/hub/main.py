@@ -1,9 +1,11 @@
 """Puts the hub together, and answers its clients."""
 
 import asyncio
+import functools
 import resource
 import socket
 import time
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import uvloop
@@ -23,6 +25,7 @@ from acc_jupyter.remote.hub.kernels import Kernels
 from acc_jupyter.remote.hub.lifetime import Lifetime
 from acc_jupyter.remote.hub.operations import Operations
 from acc_jupyter.remote.hub.ownership import Ownership
+from acc_jupyter.remote.hub.refusal import refuse
 from acc_jupyter.remote.hub.relay import Relay
 from acc_jupyter.remote.hub.requests import Requests
 from acc_jupyter.remote.hub.step_check import StepCheck
@@ -210,11 +213,17 @@ class Hub:
 
 
 async def _serve(host: Host, listeners: tuple[str, ...]) -> None:
-    hub = Hub(host)
-    door = Door(host.key, hub.welcome)
-    for listener in listeners:
-        spawn(door.serve(socket.socket(fileno=int(listener))))
-    await hub.run()
+    def open_door(welcome: Callable[[socket.socket, m.Wire], Awaitable[None]]) -> list[asyncio.Task[None]]:
+        door = Door(host.key, welcome)
+        return [spawn(door.serve(socket.socket(fileno=int(listener)))) for listener in listeners]
+
+    try:
+        hub = Hub(host)
+    except AccError as error:
+        await asyncio.wait(open_door(functools.partial(refuse, error)))
+    else:
+        open_door(hub.welcome)
+        await hub.run()
 
 
 def main(folder: str, *listeners: str) -> None:
