@@ -213,7 +213,17 @@ def variables(assignments: Iterable[str]) -> dict[str, str]:
 
 
 def _places_to_search() -> list[Infra]:
-    return [Infra.parse("sim"), *planner.default_infra()]
+    places = [Infra.parse("sim"), *planner.default_infra()]
+    for text in state.places():
+        with contextlib.suppress(SpecError):  # it may come from a damaged record
+            places.append(Infra.parse(text))
+    return list({str(place): place for place in places}.values())
+
+
+def _listed(name: str) -> Record | None:
+    if record := next((r for r in lifecycle.strays(_places_to_search())[0] if r.name == name), None):
+        state.adopt(record)
+    return record
 
 
 def get(name: str | None = None) -> Cluster:
@@ -221,11 +231,11 @@ def get(name: str | None = None) -> Cluster:
     if name is None:
         return current()
     name = specs.check_name(name)
-    record = state.load(name) or kits.orphans().get(name)
-    if record is None and (
-        record := next((r for r in lifecycle.strays(_places_to_search())[0] if r.name == name), None)
-    ):
-        state.add(record)
+    try:
+        record = state.load(name) or kits.orphans().get(name) or _listed(name)
+    except state.Unreadable:
+        if not (record := _listed(name)):
+            raise
     if record:
         return _handle(record)
     if ending := next((ending for ending in state.endings() if ending.name == name), None):
@@ -288,7 +298,7 @@ def _everything() -> tuple[list[Cluster], list[str]]:
     places = {str(place): place for place in [*_places_to_search(), *map(Infra.parse, named)]}
     strays, unseen = lifecycle.strays(places.values())
     for stray in strays:
-        state.add(stray)
+        state.adopt(stray)
     return list(map(_exact_handle, (*records, *strays))), notes + unseen
 
 

@@ -11,7 +11,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from acc_jupyter import api, planner, state
+from acc_jupyter import api, launcher, planner, state
+from acc_jupyter.display.stages import Stages
 from acc_jupyter.errors import AccError
 from acc_jupyter.providers import local_devices
 from acc_jupyter.providers.local_devices import LocalDevice
@@ -85,6 +86,25 @@ def test_with_a_full_disk_nothing_is_created_and_what_runs_is_used_listed_and_re
     assert listed() == {"train": "running"}
     support.acc("down", "train")
     assert processes.find(cluster.record.id) == state.names() == []
+
+
+def reserve(name):
+    """Hosts that run, with nothing set up on them."""
+    spec = api.specs.load({"infra": "sim", "framework": "none"})
+    return launcher.Launch(spec, name, Stages(""), None, False).reserve(wait=True)
+
+
+@pytest.mark.parametrize("spoil", [lambda text: "", lambda text: text.replace('"version": 1', '"version": 99'), None])
+def test_with_no_readable_record_and_a_full_disk_the_listing_finds_it(disk, spoil):
+    record = reserve("train")
+    for path in list((disk.folder / "clusters").iterdir()):
+        path.write_text(spoil(path.read_text())) if spoil else path.unlink()
+    lease = disk.folder / "hosts" / record.id / "0" / "lease"
+    wait_for(lambda: lease.exists() and lease.read_text())
+    disk.fill()
+    assert listed() == {"train": "starting"}
+    support.acc("down", "train")
+    assert processes.find(record.id) == list((disk.folder / "clusters").iterdir()) == []
 
 
 def test_the_lease_runs_out_on_a_full_disk(disk):

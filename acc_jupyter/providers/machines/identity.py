@@ -38,9 +38,10 @@ def settings(cluster_id: str, rank: int, host_key: str | None) -> tuple[str, ...
     known_hosts = _known_hosts(cluster_id, rank)
     known_hosts.parent.mkdir(exist_ok=True)
     alias = f"acc-{cluster_id}-{rank}"  # Clouds reuse addresses.
-    if host_key:
+    line = f"{alias} {host_key}\n"
+    if host_key and not (known_hosts.exists() and known_hosts.read_text() == line):  # the disk may be full
         with tempfile.NamedTemporaryFile("w", dir=known_hosts.parent, delete=False) as draft:
-            draft.write(f"{alias} {host_key}\n")
+            draft.write(line)
         Path(draft.name).replace(known_hosts)
     return (
         f"IdentityFile={_quoted(state.folder(_FOLDER) / 'id_ed25519')}",
