@@ -7,7 +7,7 @@ import functools
 import queue
 import socket
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TypeVar
@@ -98,6 +98,7 @@ class Session:
         self.widgets = WidgetRelay(self._to_widget)
         self.hardware_trouble: Callable[[], str] = str
         """What the provider knows to be wrong with the hosts. The hub sees only that one fell silent."""
+        self.secrets: Callable[[], Iterable[str]] = tuple
         self._waiting = 0
 
     def keep_in_step(self, root: Path | None) -> None:
@@ -197,7 +198,7 @@ class Session:
         cargoes = [step for step in steps if isinstance(step, Cargo)]
         for cargo in cargoes:
             with _naming_unreadable_files():
-                cargo.operation.parcel = streams.wrap(cargo.write, cargo.size)
+                cargo.operation.parcel = streams.wrap(cargo.write, cargo.size, self.secrets())
         operations = [step.operation if isinstance(step, Cargo) else step for step in steps]
         call = self.link.prepare(operations, hosts, workdir.synced if workdir else None)
         outcome = self._see_through(call, transcript, cargoes, submitted)

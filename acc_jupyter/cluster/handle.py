@@ -168,6 +168,7 @@ class Handle(View):
             self._session = Session(self._link(), self.record.site.hosts)
             self._session.link.on_reconnect = self._reconnected
             self._session.hardware_trouble = self._hardware_trouble
+            self._session.secrets = lambda: filter(None, self.secrets.values())
             if self.record.workdir and (workdir := Path(self.record.workdir)).is_dir():
                 self._session.keep_in_step(workdir)
         return self._session

@@ -5,7 +5,7 @@ import io
 import secrets
 import socket
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any
 
 from acc_jupyter.protocol.messages import Join, Parcel
@@ -16,7 +16,7 @@ STALL_S = 60
 """A transfer that moves nothing for this long is broken."""
 CUT_SHORT = "the transfer was cut short"
 
-Writer = Callable[[IO[bytes]], None]
+Writer = Callable[[IO[bytes]], object]
 Dialer = Callable[[Join], socket.socket]
 
 
@@ -24,13 +24,17 @@ def new_stream() -> str:
     return secrets.token_hex(8)
 
 
-def wrap(write: Writer, size: int) -> Parcel:
-    """A parcel for about `size` bytes. If it names a stream, the caller must `send` that."""
+def wrap(write: Writer, size: float, hidden: Iterable[str] = ()) -> Parcel:
+    """A parcel for about `size` bytes. If it names a stream, the caller must `send` that.
+
+    Messages are kept in the hub's journal and streams are not, so what holds a `hidden` text takes a stream.
+    """
     if size > INLINE_BYTES:
         return Parcel(stream=new_stream())
     data = io.BytesIO()
     write(data)
-    return Parcel(data=data.getvalue())
+    content = data.getvalue()
+    return Parcel(stream=new_stream()) if any(text.encode() in content for text in hidden) else Parcel(data=content)
 
 
 class _Metered(io.RawIOBase):
@@ -91,7 +95,7 @@ def opened(
                 sock.send(b"\0")
 
 
-def offer(dial: Dialer, write: Writer, size: int) -> tuple[Parcel, threading.Thread | None]:
+def offer(dial: Dialer, write: Writer, size: float) -> tuple[Parcel, threading.Thread | None]:
     """A host's parcel for a client, and the thread that sends it once the client comes for it."""
     parcel = wrap(write, size)
     if not parcel.stream:

@@ -12,8 +12,6 @@ import time
 from collections.abc import Callable
 from typing import Any, Literal
 
-import msgspec
-
 from acc_jupyter.errors import LinkError
 from acc_jupyter.protocol import messages as m
 from acc_jupyter.protocol.site import MARKER
@@ -26,16 +24,6 @@ from acc_jupyter.remote.supervisor.uplink import Uplink
 
 _LAST_WORDS = 2000
 _FLOOD_LINES = 100
-
-
-def _masked(value: Any, masker: Masker) -> Any:
-    if isinstance(value, str):
-        return masker.mask(value)
-    if isinstance(value, dict):
-        return {key: _masked(item, masker) for key, item in value.items()}
-    if isinstance(value, m.Display | m.Comm | m.Failure | m.Problem):
-        return type(value)(*_masked(list(msgspec.structs.astuple(value)), masker))
-    return [_masked(item, masker) for item in value] if isinstance(value, list) else value
 
 
 class KernelProcess:
@@ -101,13 +89,11 @@ class KernelProcess:
         for pipe in self._pipes:
             pipe.drain(final=True)
         if isinstance(message, m.Done):
-            if self._masker:
-                message.failure, message.problem = _masked([message.failure, message.problem], self._masker)
             self.prompting = False
             self._on_done(message)
         elif isinstance(message, m.Said):
             self.prompting = isinstance(message.body, m.Prompt)
-            self._uplink.say(self.request, _masked(message.body, self._masker) if self._masker else message.body)
+            self._uplink.say(self.request, self._masker.within(message.body))
             spawn(self._acknowledge())
 
     async def _acknowledge(self) -> None:

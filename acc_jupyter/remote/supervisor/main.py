@@ -4,6 +4,7 @@ import asyncio
 import collections
 import concurrent.futures
 import logging
+import math
 import os
 import secrets
 import shlex
@@ -15,6 +16,7 @@ import uvloop
 
 from acc_jupyter.errors import AccError, KernelDied, LinkError
 from acc_jupyter.protocol import messages as m
+from acc_jupyter.protocol import streams
 from acc_jupyter.protocol.site import MARKER, ray_token
 from acc_jupyter.remote.host import Host, free_port
 from acc_jupyter.remote.peer import problem_of, spawn
@@ -110,6 +112,9 @@ class Supervisor:
                 self._status.running = ""
             if done.ledger is not None:
                 self._status.ledger = done.ledger
+        done.failure, done.problem = self._masker.within([done.failure, done.problem])
+        if done.parcel and self._masker.finds(data := done.parcel.data):  # the hub would keep it in its journal
+            done.parcel = streams.offer(self._host.dial, lambda file: file.write(data), math.inf)[0]
         self._finished[key] = done
         if len(self._finished) > _STEPS_REMEMBERED:
             self._finished.popitem(last=False)
@@ -267,11 +272,12 @@ class Supervisor:
                 raise LinkError("No kernel is running there.", "run a cell, or %acc_restart.")
             case m.Stack():
                 assert kernel
-                return await kernel.stack()
+                return self._masker.within(await kernel.stack())
         assert kernel
         if isinstance(query, m.Reply):
             kernel.prompting = False
-        return await kernel.queries.ask(query, timeout=10)
+        answer = await kernel.queries.ask(query, timeout=10)
+        return self._masker.within(answer) if isinstance(query, m.Inspect | m.Complete) else answer
 
     async def _watch_activity(self) -> None:
         activity = Activity(self._host.site)
