@@ -279,11 +279,19 @@ class Handle(View):
         return parse_hosts(text, self.record.site.hosts)
 
     def _replay(
-        self, request: tuple[str, int], *, quiet: bool, hosts: list[int] | None = None, follow: bool = True
+        self,
+        request: tuple[str, int],
+        *,
+        quiet: bool,
+        hosts: list[int] | None = None,
+        follow: bool = True,
+        end: bool = False,
     ) -> tuple[Transcript, m.Finished]:
         link, transcript = self._link(follow=request), self.session.transcript(quiet=quiet)
         transcript.replay(hosts)
         try:
+            if end:
+                link.interrupt(link.followed)
             if not follow and link.wait_until_up(_REPLAY_S):  # it is up once it has caught up
                 link.followed.finish(m.Finished())
             return transcript, self.session.follow(link.followed, transcript, link=link)

@@ -45,8 +45,9 @@ class Jobs(Recipes):
         """End a job and all its processes, and wait until they are gone."""
         found = self._job(job)
         if found.exit_code is None:
-            self.session.link.interrupt(Call(found.request))
-            self._replay((found.request, found.first_event), quiet=True)
+            outcome = self._replay((found.request, found.first_event), quiet=True, end=True)[1]
+            if outcome.problem and not outcome.number:  # it is the link that has ended
+                raise outcome.problem.error()
             self.remember()
 
     def _show_job(self, number: int, hosts: list[int] | None, follow: bool) -> int:

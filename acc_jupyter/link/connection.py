@@ -157,7 +157,7 @@ class Link:
                     call.in_doubt = True
                     self._calls.pop(call.id).finish(m.Finished(m.Problem.of(gone)))
                 elif call.interrupts:
-                    channel.send(m.Interrupt(call.id))
+                    channel.send(m.Interrupt(call.id, call.interrupts))
             self._up.set()
         if returning:
             threading.Thread(target=self.on_reconnect, args=(seconds_away,), daemon=True).start()

@@ -258,6 +258,8 @@ class Request(Message):
 
 class Interrupt(Message):
     request: str
+    so_far: int = 0
+    """Set when it is only sent again, since a second interrupt stops the hosts wherever they are."""
 
 
 class Event(Message):

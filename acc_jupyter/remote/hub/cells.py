@@ -17,6 +17,7 @@ _STALL_S = 5
 _CATCH_UP_S = 30
 """How long a host that is behind one that failed may take to reach the same error."""
 _SIGNAL_S = 3
+_ANSWER_S = 3
 
 
 def still_running(members: Iterable[Member]) -> DevicesBusy:
@@ -42,7 +43,7 @@ class Cell:
         self.signalled: set[Member] = set()
 
     async def _probe(self, *, pause: bool = False) -> dict[Member, m.Position]:
-        answers = await self._fleet.ask(self._step.waiting, m.Probe(pause), timeout=1)
+        answers = await self._fleet.ask(self._step.waiting, m.Probe(pause), timeout=_ANSWER_S if pause else 1)
         found = {member: msgspec.convert(a, m.Position) for member, a in answers.items() if not isinstance(a, AccError)}
         for member, position in found.items():
             if member in self._step.waiting:
@@ -55,28 +56,33 @@ class Cell:
         await self._fleet.ask(self._step.waiting, m.Signal(self._run.id), timeout=1)
         await self._step.settle(_SIGNAL_S)
 
+    async def _choose_stop(self, attempt: int) -> bool:
+        """Pauses the hosts, and names a pass of a gate that none has reached, if there is one."""
+        members = len(self._step.waiting) + len(self._step.done)
+        positions = (await self._probe(pause=True)).values()
+        stops = next((position.stops for position in positions if len(position.stops) > attempt), None)
+        if not (stops and sum(position.running for position in positions) == members):
+            return False
+        gate, period = stops[attempt]
+        self._run.set_brake(m.StopAt(gate, max(position.counts.get(gate, 0) for position in positions) + 1), period)
+        return True
+
     async def _brake(self) -> None:
         """Try to stop all hosts at the same gate."""
-        step, members = self._step, list(self._step.waiting)
-        target = m.StopAt(None)
+        run, step = self._run, self._step
         for attempt in range(2):
-            positions = await self._probe(pause=True)
-            period = None
-            if len(positions) == len(members) and all(position.running for position in positions.values()):
-                stops = next((p.stops for p in positions.values() if len(p.stops) > attempt), None)
-                if stops:
-                    gate, period = stops[attempt]
-                    target = m.StopAt(gate, max(position.counts.get(gate, 0) for position in positions.values()) + 1)
-            await self._fleet.ask(step.waiting, target, timeout=1)
-            if period is None:
+            chosen = (run.brake and not attempt) or (not step.done and await self._choose_stop(attempt))
+            target, period = run.brake or (m.StopAt(None), 0)
+            await self._fleet.ask(step.waiting, target, timeout=_ANSWER_S)
+            if not chosen:
                 break
             if period > 2:
-                self._run.say(m.Notice("Stopping every host at the end of this step. Interrupt again to stop at once."))
-            await step.settle(2 * period + 2, lambda: self._run.interrupts > 1)
-            if not step.waiting or self._run.interrupts > 1:
+                run.say(m.Notice("Stopping every host at the end of this step. Interrupt again to stop at once."))
+            await step.settle(2 * period + 2, lambda: run.interrupts > 1)
+            if not step.waiting or run.interrupts > 1:
                 return
-        if step.done and target.gate is not None:  # some have stopped there, so the others are about to
-            await step.settle(_CATCH_UP_S, lambda: self._run.interrupts > 1)
+        if step.done and run.brake:  # some have stopped there, so the others are about to
+            await step.settle(_CATCH_UP_S, lambda: run.interrupts > 1)
 
     async def see_through(self) -> None:
         run, step = self._run, self._step
@@ -89,7 +95,7 @@ class Cell:
             if not step.waiting:
                 return
             if run.interrupts:
-                if len(step.waiting) > 1 and not step.done:
+                if run.brake or (len(step.waiting) > 1 and not step.done):
                     await self._brake()
                 break
             if len(step.waiting) + len(step.done) == 1:

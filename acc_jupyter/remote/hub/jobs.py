@@ -11,7 +11,7 @@ from acc_jupyter.errors import AccError, DevicesBusy
 from acc_jupyter.protocol import messages as m
 from acc_jupyter.protocol.site import Site
 from acc_jupyter.remote.hub.feed import Feed
-from acc_jupyter.remote.hub.fleet import Fleet, named
+from acc_jupyter.remote.hub.fleet import Fleet, Member, named
 from acc_jupyter.remote.hub.journal import Journal
 from acc_jupyter.remote.hub.keeper import Keeper
 from acc_jupyter.remote.hub.kernels import Kernels
@@ -57,6 +57,8 @@ class Jobs:
         self._ownership, self._kernels, self._keeper = ownership, kernels, keeper
         self._queued = asyncio.Event()
         self.current: Run | None = None
+        self.lost_at: dict[Member, float] = {}
+        """Hosts whose absence has ended the current job. They count as lost even if they come back."""
         self._waiting: asyncio.Task[None] | None = None
         self.on_last: Callable[[str], None] = lambda reason: None
 
@@ -88,19 +90,17 @@ class Jobs:
         self._journal.save()
         self._queued.set()
 
-    def cancel(self, request: str) -> None:
-        if self.current and self.current.id == request:
-            self.current.interrupts += 1
-            if self.current.step:
-                self.current.step.wake()
-            elif self._waiting:
+    def cancel(self, message: m.Interrupt) -> None:
+        if self.current and self.current.id == message.request:
+            self.current.interrupt(message)
+            if self._waiting:
                 self._waiting.cancel()
-        elif view := next((view for view in self._journal.state.jobs if view.request == request), None):
+        elif view := next((view for view in self._journal.state.jobs if view.request == message.request), None):
             self._finish(view, m.Finished(interrupted=True, number=_CANCELLED))
 
     def abandon(self, error: AccError) -> None:
         if self.current:
-            self.cancel(self.current.id)
+            self.cancel(m.Interrupt(self.current.id))
         for view in self._journal.state.jobs:
             self._finish(view, m.Finished(m.Problem.of(error), number=1))
 
@@ -120,9 +120,10 @@ class Jobs:
     async def _carry_out(self, run: Run, view: m.JobView, job: m.Job) -> None:
         fleet = self._fleet
         await fleet.require(fleet.members)
-        self._waiting = asyncio.create_task(self._ownership.acquire(run, math.inf))
-        await asyncio.wait([self._waiting])
-        if run.interrupts:
+        if not run.interrupts:
+            self._waiting = asyncio.create_task(self._ownership.acquire(run, math.inf))
+            await asyncio.wait([self._waiting])
+        if run.interrupts and view.state == "queued":  # one that an earlier hub began must still be ended
             return
         view.state, view.started = "running", view.started or time.time()
         self._journal.save()
@@ -143,12 +144,13 @@ class Jobs:
 
     async def _stay_unfinished_if_a_host_is_lost(self, run: Run) -> None:
         """The job often fails on the other hosts before the loss is known, and a recovery must still restart it."""
-        run.step, members = None, self._fleet.members
+        self.lost_at, run.step = dict.fromkeys(run.step.lost if run.step else (), time.monotonic()), None
         while self._keeper.on and not run.interrupts:
             await asyncio.sleep(_LAST_BREATH_S)
-            answers = await self._fleet.ask(members, m.Signal(run.id), timeout=30)
-            if not any(isinstance(answer, AccError) for answer in answers.values()):
-                return
+            answers = await self._fleet.ask(self._fleet.members, m.Signal(run.id), timeout=30)
+            if not (self.lost_at or any(isinstance(answer, AccError) for answer in answers.values())):
+                break
+        self.lost_at = {}
 
     async def run(self) -> None:
         while True:
@@ -158,7 +160,7 @@ class Jobs:
                 self._queued.clear()
                 continue
             view = next(view for view in state.jobs if view.id in state.unfinished_jobs)
-            run = self.current = Run(view.request, None, self._fleet, self._feed)
+            run = self.current = Run(view.request, None, self._fleet, self._feed, self._journal)
             try:
                 with self._ownership.claim():
                     await self._carry_out(run, view, state.unfinished_jobs[view.id])

@@ -46,6 +46,9 @@ class State(m.Message):
     last_cell: tuple[str, int] | None = None
     jobs: list[m.JobView] = []
     unfinished_jobs: dict[int, m.Job] = {}
+    interrupts: dict[str, int] = {}
+    brakes: dict[str, tuple[m.StopAt, float]] = {}
+    """Where an interrupted cell's hosts have been told to stop, and the seconds between passes there."""
 
 
 class Logged(m.Message):
@@ -145,7 +148,8 @@ class Journal:
             if entry.said:
                 state.received[entry.said[0]] = entry.said[1]
             elif isinstance(event.body, m.Finished):
-                state.queue.pop(event.request, None)
+                for by_request in (state.queue, state.interrupts, state.brakes):
+                    by_request.pop(event.request, None)
             elif isinstance(event.body, m.Started):
                 resumed = state.last_cell is not None and state.last_cell[0] == event.request
                 if event.request in state.queue and not resumed:

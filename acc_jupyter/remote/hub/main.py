@@ -82,9 +82,9 @@ class Hub:
         match message:
             case m.Request():
                 self._requests.take(message)
-            case m.Interrupt(request):
-                self._requests.interrupt(request)
-                self._jobs.cancel(request)
+            case m.Interrupt():
+                self._requests.interrupt(message)
+                self._jobs.cancel(message)
             case m.Ask():
                 client.answer(message, self._answer(message))
 
@@ -114,7 +114,8 @@ class Hub:
         )
 
     def _standing(self, watch: recipes.Watch) -> recipes.Standing:
-        state, keeper, away = self._journal.state, self._keeper, self._fleet.away()
+        state, keeper = self._journal.state, self._keeper
+        away = {member: time.monotonic() - at for member, at in self._jobs.lost_at.items()} | self._fleet.away()
         return recipes.Standing(
             recipe=None if watch.revision and watch.revision == keeper.recipe.revision else keeper.recipe,
             recoverer=keeper.recoverer(watch),

@@ -44,13 +44,11 @@ class Requests:
         if self._task:
             self._task.cancel()
 
-    def interrupt(self, request: str) -> None:
-        run = self.current
+    def interrupt(self, message: m.Interrupt) -> None:
+        run, request = self.current, message.request
         if run and self._task and run.id == request:
-            run.interrupts += 1
-            if run.step and isinstance(run.step.do.action, m.Execute):
-                run.step.wake()
-            else:
+            run.interrupt(message)
+            if not run.in_cell:
                 spawn(self._fleet.ask(self._fleet.members, m.Signal(request), timeout=15))
                 self._task.cancel()
         elif request in self._journal.state.queue:
@@ -59,7 +57,7 @@ class Requests:
     def advance(self) -> None:
         if self._task is None and (queue := self._journal.state.queue):
             request = next(iter(queue.values()))
-            self.current = Run(request.id, request.hosts, self._fleet, self._feed)
+            self.current = Run(request.id, request.hosts, self._fleet, self._feed, self._journal)
             self._task = spawn(self._carry_out(self.current, request))
             self._task.add_done_callback(self._ended)
 
