@@ -4,70 +4,24 @@ import contextlib
 import dataclasses
 import os
 import re
-import threading
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, overload
 
-from acc_jupyter import hardware, kits, launcher, lifecycle, planner, providers, state
+from acc_jupyter import handles, hardware, launcher, lifecycle, planner, providers, state
 from acc_jupyter import spec as specs
 from acc_jupyter.cluster import Cluster
 from acc_jupyter.display import screen, views
 from acc_jupyter.display.stages import Stages
-from acc_jupyter.errors import AccError, NoCluster, SpecError, did_you_mean
+from acc_jupyter.errors import AccError, InfraError, NoCluster, SpecError
+from acc_jupyter.handles import current as current
+from acc_jupyter.handles import get as get
 from acc_jupyter.providers.base import Check, Inventory
-from acc_jupyter.records import Record
 from acc_jupyter.recovery import procedure as recovery
-from acc_jupyter.recovery.guard import Guard
 from acc_jupyter.spec import Infra, Spec
 from acc_jupyter.units import parse_duration
 
 SpecSource = Spec | Mapping[str, Any] | Path | str | None
-
-_handles: dict[str, Cluster] = {}
-_making_handle = threading.Lock()
-_current: Cluster | None = None
-
-
-def _handle(record: Record) -> Cluster:
-    """One for each cluster, so that there is one connection to it."""
-    with _making_handle:
-        known = _handles.get(record.name)
-        if known is None or known.record.lineage != record.lineage:
-            if known:
-                known.disconnect("has ended")
-            known = _handles[record.name] = Cluster(record)
-            known.guard = _guard(known) if record.recover_in else None
-    return known
-
-
-def _guard(cluster: Cluster) -> Guard:
-    def after_moving() -> None:
-        cluster.listen_for_news()
-        if cluster is _current and cluster.wants_ray:
-            cluster.attach_ray()
-
-    return cluster.guard if isinstance(cluster.guard, Guard) else Guard(cluster, after_moving)
-
-
-def _stand_by(cluster: Cluster) -> None:
-    """Has this process recover the cluster, if its spec asks for that."""
-    if not cluster.describe().recovers:
-        cluster.guard = None
-        cluster.kit.drop()
-        return
-    cluster.guard = guard = _guard(cluster)
-    guard.equip()
-    try:
-        guard.watch()
-    except SpecError as error:
-        screen.notice(f"This process cannot recover {cluster.name}. {error}")
-
-
-def _make_current(cluster: Cluster) -> None:
-    global _current
-    _current = cluster
-    cluster.leave_other_rays()
 
 
 def _read(spec: SpecSource, keys: Mapping[str, Any]) -> Spec:
@@ -165,15 +119,14 @@ def launch(
     def finish() -> None:
         attempt.set_up(cluster, ray=ray)
         attempt.created = None
-        cluster.listen_for_news()
         recovery.drop_other_kit(cluster)
-        _stand_by(cluster)
+        handles.stand_by(cluster)
         if loaded.run:
             cluster.job = cluster.submit(loaded.run, down=loaded.autostop.idle_s == 0)
 
     with attempt.stages, attempt.all_or_nothing():
         recovery.let_attempt_end(name, attempt.stages)
-        cluster = _handle(record := attempt.reserve(wait=wait))
+        cluster = handles.of(record := attempt.reserve(wait=wait))
         if cluster.record.id != record.id:
             cluster.move_to(record)
         cluster.just_created = attempt.created is not None
@@ -181,7 +134,7 @@ def launch(
             finish()
     if not wait:
         cluster.launch_in_background(attempt.all_or_nothing()(finish))
-    _make_current(cluster)
+    handles.make_current(cluster)
     return cluster
 
 
@@ -195,11 +148,8 @@ def submit_task(cluster: Cluster, task: Spec, *, free: bool = False) -> views.Jo
         raise SpecError(
             f"The task needs {wanted[0].label}, and {cluster.name} has {shape.label}.", "launch it instead."
         )
-    if task.workdir:
-        cluster.session.keep_in_step(task.workdir)
-    if task.secrets:
-        cluster.keep_secrets({name: secret.get_secret_value() for name, secret in task.secrets.items()})
-    return cluster.submit(task.run, free=free, envs=task.envs)
+    secrets = {name: secret.get_secret_value() for name, secret in task.secrets.items()}
+    return cluster.submit(task.run, free=free, envs=task.envs, workdir=task.workdir, secrets=secrets)
 
 
 def variables(assignments: Iterable[str]) -> dict[str, str]:
@@ -212,37 +162,6 @@ def variables(assignments: Iterable[str]) -> dict[str, str]:
     return found
 
 
-def _places_to_search() -> list[Infra]:
-    places = [Infra.parse("sim"), *planner.default_infra()]
-    for text in state.places():
-        with contextlib.suppress(SpecError):  # it may come from a damaged record
-            places.append(Infra.parse(text))
-    return list({str(place): place for place in places}.values())
-
-
-def _listed(name: str) -> Record | None:
-    if record := next((r for r in lifecycle.strays(_places_to_search())[0] if r.name == name), None):
-        state.adopt(record)
-    return record
-
-
-def get(name: str | None = None) -> Cluster:
-    """The cluster of that name, or the current one, without making it current."""
-    if name is None:
-        return current()
-    name = specs.check_name(name)
-    try:
-        record = state.load(name) or kits.orphans().get(name) or _listed(name)
-    except state.Unreadable:
-        if not (record := _listed(name)):
-            raise
-    if record:
-        return _handle(record)
-    if ending := next((ending for ending in state.endings() if ending.name == name), None):
-        raise NoCluster(f"{name} has ended. {ending.reason}", "run its launch cell again.")
-    raise NoCluster(f"There is no cluster called {name}.{did_you_mean(name, state.names())}", "%acc_status lists them.")
-
-
 def attach(name: str, *, ray: bool = True) -> Cluster:
     """Make a running cluster the current one, with Ray Client connected to it."""
     cluster = get(name)
@@ -253,12 +172,11 @@ def attach(name: str, *, ray: bool = True) -> Cluster:
     if found.state != "failed" and (error := lifecycle.ended(cluster.record, found)):
         raise error
     cluster.just_created = False
-    cluster.listen_for_news()
-    _stand_by(cluster)
+    handles.stand_by(cluster)
     if ray and cluster.describe().launched:
         cluster.attach_ray()
     cluster.refresh()
-    _make_current(cluster)
+    handles.make_current(cluster)
     return cluster
 
 
@@ -267,82 +185,61 @@ def watch(name: str) -> str:
     cluster = attach(name, ray=False)
     if not cluster.guard:
         raise SpecError(f"{cluster.name} was launched without `recover`.", "add `recover: true`, and launch again.")
-    _guard(cluster).follow()
+    handles.guard_of(cluster).follow()
     return cluster.await_end()
-
-
-def current() -> Cluster:
-    """The cluster last launched or attached in this process."""
-    if _current is None or _current.released:
-        others = f", or %acc_attach {' or '.join(state.names()[:5])}" if state.names() else ""
-        raise NoCluster("There is no current cluster.", f"launch one with %%acc_launch{others}.")
-    _current.just_created = False
-    return _current
-
-
-def _exact_handle(record: Record) -> Cluster:
-    """Its name may stand here for another cluster, such as the one that it is being recovered from."""
-    return known if state.holds(record) and (known := _handle(record)).record.id == record.id else Cluster(record)
-
-
-def _everything() -> tuple[list[Cluster], list[str]]:
-    records: list[Record] = []
-    notes = []
-    for name in state.names():
-        try:
-            records += filter(None, [state.load(name)])
-        except AccError as error:
-            notes.append(str(error))
-    records += kits.orphans().values()
-    named = [infra for record in records for infra in (record.infra, *(record.recover_in or ()))]
-    places = {str(place): place for place in [*_places_to_search(), *map(Infra.parse, named)]}
-    strays, unseen = lifecycle.strays(places.values())
-    for stray in strays:
-        state.adopt(stray)
-    return list(map(_exact_handle, (*records, *strays))), notes + unseen
 
 
 def clusters() -> views.Clusters:
     """All of this owner's clusters, as their providers see them. Those that ended by themselves are in the notes."""
-    handles, notes = _everything()
+    found, notes = handles.everything()
     rows = [
-        dataclasses.replace(summary, current=handle is _current)
-        for handle, summary in zip(handles, planner.in_parallel(Cluster.status, handles), strict=True)
+        dataclasses.replace(summary, current=handle is handles.latest)
+        for handle, summary in zip(found, planner.in_parallel(Cluster.status, found), strict=True)
         if isinstance(summary, views.Summary) and summary.state != "ended"
     ]
-    for handle in handles:
-        if _handles.get(handle.name) is not handle:
+    for handle in found:
+        if handles.known.get(handle.name) is not handle:
             handle.disconnect()
     return views.Clusters(rows, [*notes, *(f"{ending.name} has ended. {ending.reason}" for ending in state.endings())])
 
 
-def down(name: str | None = None, *, all: bool = False) -> views.Released:
-    """Release a cluster, or all of this owner's. Releasing what is already gone is no error."""
-    if name and all:
-        raise SpecError(f"Both {name} and --all were given.", "give one of them.")
-    if not all:
-        if name is None and _current is not None:
-            _current.down()
-            if _current.name in state.names():
-                raise AccError(
-                    f"This notebook's {_current.name} is gone, and another has been launched under its name.",
-                    f"%acc_down {_current.name} releases that one.",
-                )
-            return views.Released([_current.name])
-        try:
-            cluster = get(name)
-        except NoCluster:
-            if name and (state.forget_ending(specs.check_name(name)) or specs.check_name(name) in _handles):
-                return views.Released([])
-            raise
-        cluster.down()
-        return views.Released([cluster.name])
-    handles, unseen = _everything()
-    failures = [
-        f"{h.name}: {a.cause}" for h, a in zip(handles, planner.in_parallel(Cluster.down, handles), strict=True) if a
-    ]
+def _down_everything() -> views.Released:
+    found, unseen = handles.everything()
+    answers = planner.in_parallel(Cluster.down, found)
+    failures = [f"{each.name}: {answer.cause}" for each, answer in zip(found, answers, strict=True) if answer]
     for ending in state.endings():
         state.forget_ending(ending.name)
     if failures:
         raise AccError("\n".join(["Not everything was released.", *failures, *unseen]), "mend that, and try again.")
-    return views.Released([handle.name for handle in handles], unseen)
+    return views.Released(list(dict.fromkeys(each.name for each in found)), unseen)
+
+
+def down(name: str | None = None, *, all: bool = False, forget: bool = False) -> views.Released:
+    """Release a cluster, or all of this owner's. Releasing what is already gone is no error.
+
+    With `forget`, a cluster that cannot be released is struck from this machine's records all the same.
+    """
+    if all and (name or forget):
+        raise SpecError(f"Both {name or '--forget'} and --all were given.", "give one of them.")
+    if all:
+        return _down_everything()
+    try:
+        cluster = handles.latest if name is None and handles.latest else get(name)
+    except NoCluster:
+        if name and (state.forget_ending(specs.check_name(name)) or specs.check_name(name) in handles.known):
+            return views.Released([])
+        raise
+    try:
+        cluster.down()
+    except InfraError as error:
+        if not forget:
+            raise
+        state.remove(cluster.record)
+        cluster.released = True
+        return views.Released([], [f"{cluster.name} is forgotten, but was not released. {error.cause}"])
+    if name is None and cluster.name in state.names():
+        raise AccError(
+            f"This notebook's {cluster.name} is gone, and another has been launched under its name.",
+            f"%acc_down {cluster.name} releases that one.",
+        )
+    return views.Released([cluster.name])

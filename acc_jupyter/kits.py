@@ -1,7 +1,9 @@
 """This machine's copy of what a recovery needs. Removing it calls the recovery off, in every process here."""
 
 import contextlib
+import secrets
 import shutil
+import socket
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -86,7 +88,7 @@ class Kit:
         return None
 
     def _read(self, name: str) -> bytes | None:
-        with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             content = (self._folder / name).read_bytes()
             if msgspec.json.decode(content)["version"] > VERSION:
                 raise AccError(f"What would recover {self.name} was saved by a newer acc_jupyter.", "upgrade it.")
@@ -100,14 +102,31 @@ class Kit:
         return msgspec.json.decode(content, type=Sighting) if (content := self._read("sighting.json")) else None
 
 
+def this_machine() -> str:
+    """Processes that share a state folder share its locks too. A laptop's or a pod's own name may change."""
+    path = state.folder("recovery") / ".machine"
+    with filelock.FileLock(state.folder("locks") / "machine"):
+        if not (path.exists() and path.read_text()):
+            path.write_text(f"{socket.gethostname()}:{secrets.token_hex(4)}")
+        return path.read_text()
+
+
+def awaiting_recovery(name: str) -> Record | None:
+    """The lost cluster of that name, while there is none in its place or one is still being made."""
+    if (sighting := Kit(name).sighting()) is None:
+        return None
+    if (stored := state.load(name)) and not stored.succeeds(sighting.record):
+        return None
+    if time.time() - sighting.at > _KEPT_S:
+        Kit(name).drop()
+        return None
+    return sighting.record
+
+
 def orphans() -> dict[str, Record]:
-    """The clusters that have been lost, and may yet be recovered: those with a kit and no record."""
-    found = {}
+    """The lost clusters that may yet be recovered, and have no record."""
+    found: dict[str, Record] = {}
     for name in {path.name for path in (state.home() / "recovery").glob("[!.]*")} - set(state.names()):
         with contextlib.suppress(AccError):
-            if sighting := Kit(name).sighting():
-                if time.time() - sighting.at < _KEPT_S:
-                    found[name] = sighting.record
-                else:
-                    Kit(name).drop()
+            found |= {name: record} if (record := awaiting_recovery(name)) else {}
     return found

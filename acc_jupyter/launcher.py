@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
-from acc_jupyter import lifecycle, mounts, planner, state
+from acc_jupyter import differences, lifecycle, mounts, planner, state
 from acc_jupyter.cluster import Cluster
 from acc_jupyter.display import screen
 from acc_jupyter.display.stages import Stages
@@ -25,22 +25,12 @@ from acc_jupyter.protocol.site import Past, Site
 from acc_jupyter.providers.base import Offer
 from acc_jupyter.records import Record
 from acc_jupyter.remote.host import free_port
-from acc_jupyter.spec import Infra, Resources, Spec
+from acc_jupyter.spec import Infra, Spec
 
 _RETRY_S = 30
 _NO_PAST = Past()
 _AFTER_JOBS_S = 60
 """`autostop: 0` ends a cluster with its job. This is its idle time if the job is never submitted."""
-_HARDWARE_KEYS = (
-    "cpus",
-    "memory_gib",
-    "disk_gib",
-    "instance_type",
-    "image_id",
-    "use_spot",
-    "reservation",
-    "runtime_version",
-)
 
 
 def default_name() -> str:
@@ -51,45 +41,6 @@ def default_name() -> str:
     path = Path(notebook or (script if script and script.endswith(".py") else Path.cwd())).absolute()
     stem = re.sub(r"[^a-z0-9]+", "-", path.stem.lower()).strip("-")[:24].strip("-") or "notebook"
     return f"{stem}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:6]}"
-
-
-def _hardware(spec: Spec, resources: Resources) -> dict[str, str]:
-    asked = {key: getattr(resources, key) for key in _HARDWARE_KEYS} | {
-        "volumes": spec.volumes,
-        "existing": spec.existing,
-    }
-    asked |= {
-        f"{name}.{key}": value
-        for name in ("kubernetes", "gcp", "aws")
-        if name not in spec.from_config
-        for key, value in getattr(spec, name)
-    }
-    if asked.get("kubernetes.pod_config"):  # it may hold anything, so only a digest is kept
-        asked["kubernetes.pod_config"] = hashlib.sha256(repr(asked["kubernetes.pod_config"]).encode()).hexdigest()[:8]
-    return {key: str(value) for key, value in asked.items() if value}
-
-
-def _differences(record: Record, spec: Spec, resources: Resources) -> list[str]:
-    site, wanted = record.site, resources.shape
-    if wanted.kind == "cpu" and (spec.existing or resources.instance_type or resources.reservation):
-        wanted = site.shape  # what is named brings its own accelerators
-    infra = str(resources.infra or record.infra)
-    # Eight chips come as one host or two, and a provider may choose where the spec has not.
-    split_matters = wanted.label == site.shape.label and (resources.multi_host is not None or wanted.hosts > 1)
-    pairs = {
-        "accelerators": (site.shape.label, wanted.label),
-        "topology": (site.shape.topology, wanted.topology if wanted.label == site.shape.label else site.shape.topology),
-        "hosts in a slice": (site.shape.hosts, wanted.hosts if split_matters else site.shape.hosts),
-        "num_nodes": (site.num_nodes, spec.num_nodes),
-        "infra": (record.infra, record.infra if f"{record.infra}/".startswith(f"{infra}/") else infra),
-        "simulate": (site.simulate, spec.simulate or bool(resources.infra and resources.infra.kind == "sim")),
-    }
-    asked = _hardware(spec, resources)
-    pairs |= {
-        key: (record.hardware.get(key, "unset"), asked.get(key, "unset"))
-        for key in record.hardware.keys() | asked.keys()
-    }
-    return [f"{key} is {has}, and the spec asks for {wants}" for key, (has, wants) in pairs.items() if has != wants]
 
 
 class Launch:
@@ -113,6 +64,9 @@ class Launch:
     def _places(self) -> list[Infra]:
         return list({str(infra): infra for _, infra in planner.places(self._spec)}.values())
 
+    def _recover_in(self) -> list[str]:
+        return [str(infra) for infra in self._places()] if self._spec.recover else []
+
     def _stray(self) -> Record | None:
         if record := next((stray for stray in lifecycle.strays(self._places())[0] if stray.name == self._name), None):
             state.add(record)
@@ -126,10 +80,10 @@ class Launch:
         if found.state in ("gone", "failed"):
             lifecycle.release(record)
             screen.notice(f"The earlier {record.name} had ended, and its variables with it. {found.detail}".strip())
-            return self._existing() if lifecycle.successors(record) else None
-        if differences := min((_differences(record, self._spec, each) for each in self._spec.alternatives), key=len):
+            return self._existing() if lifecycle.successors(record)[0] else None
+        if other := differences.between(record, self._spec):
             raise SpecError(
-                f"{record.name} exists with other hardware: {'; '.join(differences)}.",
+                f"{record.name} exists with other hardware: {'; '.join(other)}.",
                 f"%acc_down {record.name} first, or launch under another name.",
             )
         if found.state == "stopped":
@@ -162,7 +116,8 @@ class Launch:
             created=time.time(),
             price=offer.price,
             key=secrets.token_hex(32),
-            hardware=_hardware(spec, offer.resources),
+            hardware=differences.asked_of_hardware(spec, offer.resources),
+            recover_in=self._recover_in() or None,  # a rerun may yet switch it on
         )
         self.created = record
         if not state.add(record):
@@ -299,7 +254,7 @@ class Launch:
         spec, record = self._spec, cluster.record
         cluster.keep_in_step(spec.workdir)
         if self.created:
-            cluster.note_places([])
+            cluster.note_places(self._recover_in())
         framework = spec.framework
         if record.site.shape.name == "Inferentia" and not record.site.simulate and framework == "jax":
             framework = "none"
@@ -333,8 +288,9 @@ class Launch:
         finally:
             cluster.setting_up = False
         recipe = spec.model_dump_json(exclude={"secrets", "notices"}) if spec.recover else ""
-        places = [str(infra) for infra in self._places()] if spec.recover else []
-        cluster.set_blueprint(Blueprint(recipe, places, list(spec.secrets), complete=not self._past.lineage))
+        cluster.set_blueprint(
+            Blueprint(recipe, self._recover_in(), list(spec.secrets), complete=not self._past.lineage)
+        )
         if (provider := planner.provider(record.kind)).can_stop(record):
             provider.keep_disk(record, limits.keep_disk)
         if ray:

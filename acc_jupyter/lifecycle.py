@@ -27,9 +27,9 @@ def release(record: Record, reason: str = "", *, lost: bool = False) -> None:
     state.remove(record, reason)
 
 
-def was_lost(found: Condition) -> bool:
-    """Whether the provider's word rules out a release, which would have left nothing and blamed nobody."""
-    return found.state == "failed" or isinstance(found.error, Unavailable)
+def was_taken(found: Condition) -> bool:
+    """Whether the provider says that it took the hardware back, which rules out a release or a limit."""
+    return isinstance(found.error, Unavailable)
 
 
 def condition(record: Record) -> Condition:
@@ -40,7 +40,7 @@ def condition(record: Record) -> Condition:
     try:
         with state.launch_lock(record.name).acquire(blocking=False):
             if (found := planner.provider(record.kind).inspect(record)).state == "gone":
-                release(record, found.detail or "It was deleted from outside.", lost=was_lost(found))
+                release(record, found.detail or "It was deleted from outside.", lost=was_taken(found))
     except filelock.Timeout:
         return Condition("pending", "it is being created")
     return found
@@ -59,7 +59,7 @@ def ended(record: Record, found: Condition) -> NoCluster | None:
 
 def strays(places: Iterable[Infra]) -> tuple[list[Record], list[str]]:
     """This owner's clusters of which this machine has no record, and what could not be looked at."""
-    places, known = list(places), set()
+    places, known = list({str(place): place for place in places}.values()), set()
     for name in state.names():
         with contextlib.suppress(AccError):
             known |= {record.id for record in [state.load(name)] if record}
@@ -78,16 +78,12 @@ def strays(places: Iterable[Infra]) -> tuple[list[Record], list[str]]:
     return list(found.values()), unseen
 
 
-def successors(record: Record) -> list[Record]:
-    """The clusters that recoveries have put in its place, from this machine or another."""
+def successors(record: Record) -> tuple[list[Record], list[str]]:
+    """The clusters that recoveries have put in its place, and what could not be looked at."""
     if not record.recover_in:
-        return []
-    found = [*filter(None, [state.load(record.name)]), *strays(map(Infra.parse, record.recover_in))[0]]
-    return [
-        each
-        for each in found
-        if each.lineage == record.lineage and each.site.past.losses[-1:] > record.site.past.losses[-1:]
-    ]
+        return [], []
+    found, unseen = strays(map(Infra.parse, record.recover_in))
+    return [each for each in (state.load(record.name), *found) if each and each.succeeds(record)], unseen
 
 
 def wait_until_running(record: Record, stages: Stages, deadline: float | None) -> None:

@@ -34,6 +34,9 @@ class Record(msgspec.Struct, kw_only=True):
     def lineage(self) -> str:
         return self.site.lineage
 
+    def succeeds(self, other: "Record") -> bool:
+        return self.lineage == other.lineage and self.site.past.losses[-1:] > other.site.past.losses[-1:]
+
     def cost(self, used_s: float) -> float | None:
         """In US dollars, with that of the clusters that it was recovered from."""
         past = self.site.past

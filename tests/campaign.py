@@ -133,11 +133,17 @@ class Campaign(RuleBasedStateMachine):
         self.world, self._failures, self.steps = world, failures, 0
 
     def teardown(self):
-        self._failures += filter(None, [sys.exception()])
+        if isinstance(error := sys.exception(), Exception):
+            self._failures.append(error)
 
     def note(self, *words):
         self.steps += 1
         print(time.strftime("%T"), sum(self.world.injected.values()), *words, flush=True)
+
+    @rule()
+    def rest(self):
+        """The simplest step, and so all that the first example of each run does."""
+        self.steps += 1
 
     @rule(who=WHO, faults=FAULTS)
     def cell(self, who, faults):

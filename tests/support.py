@@ -12,6 +12,7 @@ import pytest
 from acc_jupyter import api, state
 from acc_jupyter.remote import processes
 
+ACC = [sys.executable, "-c", "from acc_jupyter.cli import main; main()"]
 GLOBAL_SUM = """
 import jax, numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
@@ -48,7 +49,7 @@ def release_everything():
 
 def acc(*arguments, check=True, **options):
     """The command line, in a process of its own."""
-    command = [sys.executable, "-c", "from acc_jupyter.cli import main; main()", *map(str, arguments)]
+    command = [*ACC, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, **options)
     assert not check or done.returncode == 0, done.stderr
     return done

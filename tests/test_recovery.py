@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 import time
 
 import pytest
@@ -17,7 +16,7 @@ from acc_jupyter.recovery import procedure
 from acc_jupyter.remote import processes
 from acc_jupyter.remote.hub.keeper import without_repeat
 from tests.notebook import Notebook
-from tests.support import acc, runtime_processes, wait_for
+from tests.support import ACC, acc, runtime_processes, wait_for
 
 SMALL = {"infra": "sim", "framework": "none", "recover": True, "ray": False}
 
@@ -87,7 +86,7 @@ def test_a_followed_job_restarts_with_its_id_and_its_own_files(acc_home, tmp_pat
 until [ -e {tmp_path}/go ]; do [ ! -e {tmp_path}/peer-lost ] || {{ rm {tmp_path}/peer-lost; exit 1; }}; sleep 0.1; done; exit 7"""
     task = {"infra": "sim", "num_nodes": 2, "framework": "none", "recover": True, "workdir": str(work), "run": script}
     (tmp_path / "task.yaml").write_text(json.dumps(task))
-    command = [sys.executable, "-c", "from acc_jupyter.cli import main; main()", "launch", "-c", "j", "task.yaml"]
+    command = [*ACC, "launch", "-c", "j", "task.yaml"]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as following:
         try:
             wait_for((tmp_path / "runs-1").exists)
@@ -114,13 +113,13 @@ def test_a_watcher_elsewhere_recovers_it_once_and_a_release_from_here_ends_both(
     cluster.run("note = open('note').read()", setup=True)
     (server := tmp_path / "server").mkdir()
     (server / "hosts").symlink_to(acc_home / "hosts")  # one infra, and nothing else in common
-    command = [sys.executable, "-c", "from acc_jupyter.cli import main; main()", "watch", "w"]
+    command = [*ACC, "watch", "w"]
     with monkeypatch.context() as elsewhere:
         elsewhere.setenv("ACC_HOME", str(server))
         watcher = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
     with watcher:
         try:
-            wait_for(lambda: str(server) in cluster.take_note().recoverer)
+            wait_for(lambda: cluster.take_note().recoverer != kits.this_machine())
             (work / "note").write_text("edited")
             preempt(first := cluster.record)
             wait_for(lambda: cluster.record.id != first.id, timeout=180)
@@ -194,3 +193,21 @@ def test_only_an_immediate_repeat_of_set_up_cells_is_dropped(run, kept):
     cells = [SetupCell(key, str(turn), None, "") for turn, key in enumerate(run)]
     left = without_repeat(cells)
     assert "".join(cell.key for cell in left) == kept and left[-1] is cells[-1]
+
+
+def test_a_recovery_whose_process_dies_is_finished_by_the_next(acc_home, tmp_path):
+    setup = f"echo >>{tmp_path}/setups; [ $(wc -l <{tmp_path}/setups) != 2 ] || sleep 600"
+    run = f"[ $(wc -l <{tmp_path}/setups) = 3 ] || sleep 600"
+    (tmp_path / "task.yaml").write_text(
+        json.dumps({"infra": "sim", "framework": "none", "recover": True, "setup": setup, "run": run})
+    )
+    with subprocess.Popen([*ACC, "launch", "-c", "d", tmp_path / "task.yaml"]) as following:
+        try:
+            wait_for(lambda: (seen := kits.Kit("d").sighting()) and seen.standing.unfinished)
+            preempt(state.load("d"))
+            wait_for(lambda: (tmp_path / "setups").read_text() == "\n\n")
+        finally:
+            following.kill()
+    half_made = state.load("d")
+    assert "job 1, from the start" in acc("logs", "d", "1").stderr
+    assert processes.find(half_made.id) == []

@@ -83,16 +83,17 @@ def down(
     names: Annotated[list[str] | None, typer.Argument(help="They may be left out if there is only one.")] = None,
     cluster: Named = None,
     every: Annotated[bool, typer.Option("-a", "--all", help="Every cluster of yours.")] = False,
+    forget: Annotated[bool, typer.Option("--forget", "--purge", help="Drop its record even if that fails.")] = False,
     yes: Yes = False,
 ) -> None:
     """Give the hardware back."""
     if every and not (names or cluster):
-        print(api.down(all=True))
+        print(api.down(all=True, forget=forget))
         return
     failures = []
     for name in names or [cluster or find(None).name]:
         try:
-            print(api.down(name, all=every))
+            print(api.down(name, all=every, forget=forget))
         except AccError as error:  # a slip in one name must not leave the others running
             failures.append(error)
     if failures:

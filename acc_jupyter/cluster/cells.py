@@ -9,7 +9,8 @@ from typing import Any
 import msgspec
 
 from acc_jupyter.cluster import variables
-from acc_jupyter.cluster.handle import Hosts, guarded
+from acc_jupyter.cluster.guarding import guarded
+from acc_jupyter.cluster.handle import Hosts
 from acc_jupyter.cluster.recipe import Recipes
 from acc_jupyter.display import screen, views
 from acc_jupyter.display.stages import Stages

@@ -5,7 +5,8 @@ import functools
 import os
 from pathlib import Path
 
-from acc_jupyter.cluster.handle import Hosts, guarded
+from acc_jupyter.cluster.guarding import guarded
+from acc_jupyter.cluster.handle import Hosts
 from acc_jupyter.cluster.recipe import Recipes
 from acc_jupyter.display import views
 from acc_jupyter.errors import AccError, SpecError

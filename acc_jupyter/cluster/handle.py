@@ -6,11 +6,12 @@ import functools
 import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+from typing import Any
 
 import msgspec
 
 from acc_jupyter import lifecycle, planner
+from acc_jupyter.cluster.guarding import Guarded
 from acc_jupyter.display import screen, views
 from acc_jupyter.display.table import Table, View
 from acc_jupyter.display.transcript import Transcript
@@ -27,46 +28,9 @@ _HEAD_LOST_S = 15
 Hosts = str | int | Iterable[int] | None
 _REPLAY_S = 3600
 _SALVAGE_S = 5 * 60
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
-_Handle = TypeVar("_Handle", bound="Handle")
 
 
-class Guard(Protocol):
-    """Stands by a cluster with `recover`."""
-
-    def watch(self) -> None:
-        """Recover from a loss without waiting for a call."""
-
-    def before_use(self) -> None:
-        """Waits for a recovery if one is due, and says what came back."""
-
-    def explain(self, error: AccError) -> AccError | None:
-        """What to raise in place of an error that a loss has caused."""
-
-
-def guarded(
-    method: Callable[Concatenate[_Handle, _Arguments], _Result],
-) -> Callable[Concatenate[_Handle, _Arguments], _Result]:
-    """For a call that needs the hosts. It is made again after a recovery only if none of it had run."""
-
-    @functools.wraps(method)
-    def call(handle: _Handle, /, *arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
-        while guard := handle.guard:
-            guard.before_use()
-            try:
-                return method(handle, *arguments, **options)
-            except AccError as error:
-                if not (loss := guard.explain(error)):
-                    raise
-                if error.began:
-                    raise loss from None
-        return method(handle, *arguments, **options)
-
-    return call
-
-
-class Handle(View):
+class Handle(View, Guarded):
     def __init__(self, record: Record) -> None:
         self.record = record
         self.just_created = False
@@ -80,7 +44,6 @@ class Handle(View):
         self._connecting = threading.RLock()
         self._forwards: dict[tuple[int, int], Forward] = {}
         self._ray_note = ""
-        self.guard: Guard | None = None
         self.secrets: dict[str, str] = {}
         """Those that this process has given the hosts, for a recovery."""
         self._summary = self._summarise("pending", "", None)
@@ -104,7 +67,8 @@ class Handle(View):
         if found.state == "failed" and not self.setting_up:
             if link.down_for < _HEAD_LOST_S:  # it may be a worker that failed, and the head still has variables
                 return None
-            lifecycle.release(record, found.detail, lost=True)  # with no head, what is left only costs money
+            # With no head, what is left only costs money.
+            lifecycle.release(record, found.detail, lost=link.was_up or lifecycle.was_taken(found))
         if (error := lifecycle.ended(record, found)) and record is self.record:
             self._let_go()
         return error
@@ -207,11 +171,13 @@ class Handle(View):
         while self._forwards:
             self._forwards.popitem()[1].close()
 
-    def disconnect(self, reason: str = "was disconnected") -> None:
+    def disconnect(self, reason: str = "was disconnected", *, hub_refuses: bool = False) -> None:
         """Close this process's connections. The cluster runs on, and the next call connects again."""
         self._let_go()
         if self._session:
-            self._session.link.close(NoCluster(f"{self.name} {reason}.", "run the launch cell again."))
+            self._session.link.close(
+                NoCluster(f"{self.name} {reason}.", "run the launch cell again."), hub_refuses=hub_refuses
+            )
 
     def move_to(self, record: Record) -> None:
         """Stand from now on for the cluster that a recovery or a failover has put in this one's place."""

@@ -1,10 +1,11 @@
 """A cluster's jobs and logs."""
 
-import contextlib
 import time
 from collections.abc import Mapping
+from pathlib import Path
 
-from acc_jupyter.cluster.handle import Hosts, guarded
+from acc_jupyter.cluster.guarding import guarded
+from acc_jupyter.cluster.handle import Hosts
 from acc_jupyter.cluster.recipe import Recipes
 from acc_jupyter.display import screen, views
 from acc_jupyter.errors import AccError, SpecError
@@ -16,11 +17,22 @@ from acc_jupyter.session import kernel_is_shutting_down
 class Jobs(Recipes):
     @guarded
     def submit(
-        self, script: str, *, free: bool = False, envs: Mapping[str, str] | None = None, down: bool = False
+        self,
+        script: str,
+        *,
+        free: bool = False,
+        envs: Mapping[str, str] | None = None,
+        down: bool = False,
+        workdir: Path | None = None,
+        secrets: Mapping[str, str] | None = None,
     ) -> views.Job:
         """Queue a shell script to run on every host, from the work folder as it is now."""
         if not script.strip():
             raise SpecError("The job is empty.", "give the shell commands to run.")
+        if workdir:
+            self.session.keep_in_step(workdir)
+        if secrets:
+            self.keep_secrets(dict(secrets))
         job = m.Job(
             script.replace("\r\n", "\n"), {name: str(value) for name, value in (envs or {}).items()}, free, down
         )
@@ -52,8 +64,8 @@ class Jobs(Recipes):
 
     def _show_job(self, number: int, hosts: list[int] | None, follow: bool) -> int:
         if self.guard and follow:
-            with contextlib.suppress(AccError):  # this process may lack what a recovery needs
-                self.guard.watch()
+            self.guard.before_use()
+            self.guard.stand_by()
         while True:
             if self.guard:
                 self.guard.before_use()

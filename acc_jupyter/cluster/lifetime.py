@@ -11,11 +11,10 @@ import msgspec
 
 from acc_jupyter import lifecycle, planner, state
 from acc_jupyter.cluster.recipe import Recipes
-from acc_jupyter.display import views
+from acc_jupyter.display import screen, views
 from acc_jupyter.display.stages import Stages
 from acc_jupyter.errors import AccError, LaunchError, SpecError
 from acc_jupyter.protocol import messages as m
-from acc_jupyter.protocol import recipes
 from acc_jupyter.providers.boot import BOOT_SECONDS
 from acc_jupyter.session import Cargo
 from acc_jupyter.units import format_hosts, parse_duration
@@ -54,13 +53,6 @@ class Lifetime(Recipes):
         session.keep_in_step(Path(self.record.workdir) if self.record.workdir else None)
         if changed or not hub.queued:  # with nothing new, there is no need to wait for a running cell
             session.perform([*files, m.Configure(workload)], session.transcript(stages=stages), sync=True)
-
-    def keep_secrets(self, values: dict[str, str], *, only: bool = False) -> bool:
-        """They go to the supervisors' memory, and never through the journal. Returns whether they have changed."""
-        self.secrets = values if only else self.secrets | values
-        if not only:
-            self.remember(recipes.SecretNames(list(values)))
-        return any(self.connect().link.ask(m.Secrets(values, only)).values())
 
     def keep_in_step(self, workdir: Path | None) -> None:
         """From the next call on, in any process on this machine."""
@@ -103,15 +95,20 @@ class Lifetime(Recipes):
                     raise SpecError(f"The secret {', '.join(missing)} is not set here.", "set it, and start again.")
                 secrets = {name: os.environ[name] for name in hub.workload.secret_names}
                 self.configure(hub.workload, hub.limits, secrets, stages)
+        if self.guard:
+            self.guard.stand_by()
         self.refresh()
 
     def down(self) -> None:
         """Give the hardware back. Safe to repeat."""
-        self.retire()
+        irreplaceable = self.retire()
         self.disconnect("was released")
         lifecycle.release(self.record)
-        for successor in lifecycle.successors(self.record):  # a watcher elsewhere may have recovered it
+        successors, unseen = ([], []) if irreplaceable else lifecycle.successors(self.record)
+        for successor in successors:
             type(self)(successor).down()
+        for note in unseen:
+            screen.notice(f"A recovery of {self.name} may still be running, so check %acc_status later. {note}")
         state.forget_ending(self.name)
         self.released = True
         self._summary = self._summarise("released", "", None)

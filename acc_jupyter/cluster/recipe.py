@@ -3,29 +3,26 @@
 import contextlib
 import hashlib
 import io
-import socket
 import time
 
 import msgspec
 
-from acc_jupyter import state
+from acc_jupyter import planner, state
 from acc_jupyter.cluster.handle import Handle
+from acc_jupyter.display import screen
 from acc_jupyter.errors import AccError
-from acc_jupyter.kits import Kit, Sighting
+from acc_jupyter.kits import Kit, Sighting, this_machine
 from acc_jupyter.link.connection import REACH_S
+from acc_jupyter.protocol import messages as m
 from acc_jupyter.protocol import recipes
 from acc_jupyter.protocol.streams import Writer
 
 _RETIRE_S = 15
 
 
-def this_machine() -> str:
-    """Processes that share a state folder share its locks too."""
-    return f"{socket.gethostname()}:{state.home()}"
-
-
 class Recipes(Handle):
-    _revision = ""
+    revision = ""
+    """Of the recipe in the kit."""
     watcher = ""
     """This handle's name among the cluster's watchers, while it is one."""
     dedicated = False
@@ -50,9 +47,9 @@ class Recipes(Handle):
     def take_note(self, timeout: float = REACH_S) -> recipes.Standing:
         """Asks the hub how things stand, and brings the kit up to date if there is one."""
         record, kit = self.record, self.kit
-        standing = self.standing(self._revision, timeout)
+        standing = self.standing(self.revision, timeout)
         recipe, standing.recipe = standing.recipe, None
-        if recipe and not recipe.spec:
+        if recipe and recipe.complete and not recipe.spec:
             kit.drop()
         elif recipe is None or recipe.complete:  # until a recovery is complete, the kit holds what it works from
             with contextlib.suppress(FileNotFoundError):
@@ -60,7 +57,7 @@ class Recipes(Handle):
                     for blob in recipe.blobs(with_workdir=not record.workdir):
                         self._fetch(blob)
                     kit.save(recipe)
-                    self._revision = recipe.revision
+                    self.revision = recipe.revision
                 kit.save(Sighting(at=time.time(), record=record, standing=standing))
         return standing
 
@@ -77,6 +74,8 @@ class Recipes(Handle):
             raise self.outdated("recover")
         if places or self.recovers:
             self.connect().link.ask(recipes.Remember(blueprint))
+        if not places and (sighting := self.kit.sighting()) and sighting.record.id == self.record.id:
+            self.kit.drop()
         self.note_places(places)
 
     def note_places(self, places: list[str]) -> None:
@@ -86,7 +85,7 @@ class Recipes(Handle):
 
     def begin_kit(self) -> None:
         self.kit.begin()
-        self._revision = ""
+        self.revision = ""
         self.take_note()
 
     def _fetch(self, blob: str) -> None:
@@ -113,15 +112,36 @@ class Recipes(Handle):
                 self.connect().link.ask(recipes.Remember(item))
             self.take_note()
 
-    def retire(self) -> None:
-        """So that nobody takes the end that follows for a loss. Nothing that fails here holds that end up."""
+    def keep_secrets(self, values: dict[str, str], *, only: bool = False) -> bool:
+        """They go to the supervisors' memory, and never through the journal. Returns whether they have changed."""
+        self.secrets = values if only else self.secrets | values
+        if not only:
+            self.remember(recipes.SecretNames(list(values)))
+        return any(self.connect().link.ask(m.Secrets(values, only)).values())
+
+    def _tell_watchers(self) -> bool:
+        """Whether the hub took it."""
+        sure = self.record.recover_in and planner.provider(self.record.kind).inspect(self.record).state == "running"
+        patience = _RETIRE_S if sure else 3
+        with contextlib.suppress(AccError):
+            if self.describe(patience).recovers:
+                self.connect().link.ask(recipes.Retire(self.watcher), timeout=_RETIRE_S)
+            return True
+        if sure:
+            screen.notice(f"{self.name} does not answer, so end any `acc watch` of it on another machine.")
+        return False
+
+    def retire(self) -> bool:
+        """So that nobody takes the end that follows for a loss. Returns whether it cannot have been recovered.
+
+        Nothing that fails here holds that end up.
+        """
         with contextlib.suppress(AccError, OSError):
             if (sighting := self.kit.sighting()) is None or sighting.record.lineage == self.record.lineage:
                 self.kit.drop()
             if sighting:  # an attempt at a recovery undoes itself, and this process must not exit before it has
                 with self.kit.lock().acquire(timeout=REACH_S):
                     pass
-        if self.record.recover_in != [] and not self.released:
-            with contextlib.suppress(AccError):
-                if (link := self.connect().link).wait_until_up(3) and self.describe(timeout=3).recovers:
-                    link.ask(recipes.Retire(self.watcher), timeout=_RETIRE_S)
+        with contextlib.suppress(AccError):
+            return self.record.recover_in == [] or self._tell_watchers()
+        return False

@@ -236,13 +236,14 @@ class Link:
             del self._asked[number]
         raise self.unreachable()
 
-    def close(self, reason: AccError) -> None:
-        self.closed, was_down = self.closed or reason, self._channel is None
+    def close(self, reason: AccError, *, hub_refuses: bool = False) -> None:
+        """With `hub_refuses`, the hub has just said that a host is away, and so begins nothing that needs them all."""
+        self.closed = self.closed or reason
         if channel := self._channel:
             hang_up(channel.socket)
         with self._lock:
             for call in list(self._calls.values()):
-                call.in_doubt = call.sent and was_down
+                call.in_doubt = call.sent and not (hub_refuses and call.request and call.request.hosts is None)
                 call.finish(m.Finished(m.Problem.of(reason)))
             self._calls.clear()
             self._channel = None

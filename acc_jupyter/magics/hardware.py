@@ -146,7 +146,12 @@ class HardwareMagics(Magics):  # type: ignore[misc]
         return api().attach(started.name)
 
     @line_magic
-    @takes(NAME, CLUSTER, switch("--all", "Every cluster of yours."))
+    @takes(
+        NAME,
+        CLUSTER,
+        switch("--all", "Every cluster of yours."),
+        switch("--forget", "Drop its record even if that fails."),
+    )
     def acc_down(self, args: Namespace) -> Any:
         """Give the hardware back. Variables and files on it are lost."""
-        return api().down(args.name or args.cluster, all=args.all)
+        return api().down(args.name or args.cluster, all=args.all, forget=args.forget)

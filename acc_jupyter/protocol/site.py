@@ -23,6 +23,8 @@ class Past(msgspec.Struct, frozen=True, kw_only=True):
     spent: float = 0
     """In US dollars."""
     last_job: int = 0
+    recoverer: str = ""
+    """The machine that made this one."""
 
 
 class Site(msgspec.Struct, frozen=True, kw_only=True):

@@ -10,10 +10,10 @@ from acc_jupyter import lifecycle, state
 from acc_jupyter.cluster import Cluster
 from acc_jupyter.display import screen
 from acc_jupyter.display.stages import Stages
-from acc_jupyter.errors import AccError, KernelDied
+from acc_jupyter.errors import AccError, KernelDied, SpecError
 from acc_jupyter.protocol.recipes import WATCH_EVERY_S
 from acc_jupyter.records import Record
-from acc_jupyter.recovery import losses, procedure, rebuilding
+from acc_jupyter.recovery import losses, procedure, rebuilding, successors
 
 _ANSWER_S = 3
 
@@ -22,7 +22,7 @@ class Guard:
     def __init__(self, cluster: Cluster, after_moving: Callable[[], None]) -> None:
         self._cluster, self._after_moving = cluster, after_moving
         self._looking = threading.RLock()
-        self._looked, self._dozed = time.time(), False
+        self._looked, self._dozed = time.time(), True
         self._steady = False
         self._looker: threading.Thread | None = None
         self._recovery: tuple[threading.Thread, procedure.Progress, losses.Loss] | None = None
@@ -30,25 +30,31 @@ class Guard:
         self._report = ""
         self._over = False
 
-    def equip(self) -> None:
-        """Copies the recipe to this machine."""
+    def _check_means(self) -> None:
+        """Raises if this process lacks what a recovery would need, and then leaves it to other watchers."""
+        cluster = self._cluster
+        if (recipe := cluster.kit.recipe()) and cluster.watcher:
+            try:
+                rebuilding.spec_of(recipe, cluster.secrets)
+            except SpecError as error:
+                cluster.watcher = ""
+                if cluster.dedicated:
+                    raise
+                screen.notice(f"This process cannot recover {cluster.name}. {error}")
+
+    def stand_by(self) -> None:
         cluster = self._cluster
         cluster.begin_kit()
         if (recipe := cluster.kit.recipe()) and recipe.places != cluster.record.recover_in:
             cluster.note_places(recipe.places)
-            cluster.take_note()
-
-    def watch(self) -> None:
-        """From now on, a loss is recovered from without waiting for a call. Raises if this process could not."""
-        cluster = self._cluster
-        if recipe := cluster.kit.recipe():
-            rebuilding.spec_of(recipe, cluster.secrets)
+        cluster.watcher = cluster.watcher or secrets.token_hex(6)
+        self._check_means()
+        cluster.take_note()
         self._keep_watching()
 
     def _keep_watching(self) -> None:
-        cluster = self._cluster
         with self._looking:
-            cluster.watcher, self._over = cluster.watcher or secrets.token_hex(6), False
+            self._over = False
             if not self._looker:
                 self._looker = threading.Thread(target=self._keep_looking, name="acc-guard", daemon=True)
                 self._looker.start()
@@ -59,8 +65,15 @@ class Guard:
                 if self._over or self._cluster.released:
                     self._looker = None
                     return
-                with contextlib.suppress(AccError, OSError):
+                try:
+                    revision = self._cluster.revision
                     self._look(asked=False)
+                    if revision != self._cluster.revision:
+                        self._check_means()
+                except SpecError as error:
+                    self._failure = error
+                except (AccError, OSError):
+                    pass  # the next look tries again
             time.sleep(WATCH_EVERY_S)
 
     def _look(self, *, asked: bool) -> bool:
@@ -80,13 +93,14 @@ class Guard:
                 return False
             if self._steady:
                 return False
-            if sighting.record.id != cluster.record.id:  # another process here has recovered it
+            if sighting.record.succeeds(cluster.record):  # another process here has recovered it
                 self._adopt(sighting.record)
                 return self._look(asked=asked)
-            verdict = losses.judge(sighting, hub_answers=standing is not None)
+            sighting.record = cluster.record if cluster.record.succeeds(sighting.record) else sighting.record
+            verdict = losses.judge(sighting, hub_answers=standing is not None, watched=not self._dozed)
             # After a sleep, its jobs may have ended unseen. Only a user's own call spends money on that.
             if isinstance(verdict, losses.Loss) and (asked or not self._dozed):
-                self._begin(verdict)
+                self._begin(verdict, hub_answers=standing is not None)
             elif isinstance(verdict, losses.Ended) and verdict.deliberate:
                 cluster.kit.drop()
             elif verdict:
@@ -95,10 +109,11 @@ class Guard:
 
     def _follow_successor(self) -> None:
         """Another machine may have recovered it while this one was away."""
-        if successor := next(filter(procedure.is_complete, lifecycle.successors(self._cluster.record)), None):
-            self._adopt(successor)
-        else:
-            self._over = True
+        for successor in lifecycle.successors(self._cluster.record)[0]:
+            if successors.judge(successor) is successors.Verdict.READY:
+                return self._adopt(successor)
+        self._over = True
+        return None
 
     def _adopt(self, record: Record) -> None:
         cluster = self._cluster
@@ -115,7 +130,7 @@ class Guard:
         if cluster.watcher:
             self._keep_watching()
 
-    def _begin(self, loss: losses.Loss) -> None:
+    def _begin(self, loss: losses.Loss, *, hub_answers: bool) -> None:
         cluster, progress = self._cluster, procedure.Progress(loss.sighting.record)
 
         def recover() -> None:
@@ -132,7 +147,7 @@ class Guard:
         screen.notice(f"{cluster.name} is lost, and is being recovered. {loss.reason}")
         thread = threading.Thread(target=recover, name="acc-recovery", daemon=True)
         self._recovery = thread, progress, loss
-        cluster.disconnect("is lost")
+        cluster.disconnect("is lost", hub_refuses=hub_answers)
         thread.start()
 
     def _settle(self) -> None:
@@ -142,12 +157,18 @@ class Guard:
     def _wait(self) -> None:
         while recovery := self._recovery:
             thread, progress, _ = recovery
-            with Stages(progress.title) as stages:
-                while self._recovery is recovery:
-                    stages.begin(*progress.now)
-                    time.sleep(0.1)
-                thread.join()
-                self._raise_failure()
+            try:
+                with Stages(progress.title) as stages:
+                    while self._recovery is recovery:
+                        progress.awaited = time.monotonic()
+                        stages.begin(*progress.now)
+                        time.sleep(0.1)
+                    self._raise_failure()
+            except KeyboardInterrupt:
+                if not screen.notebook_shell():  # the process is about to end, and must leave nothing half made
+                    progress.cancel()
+                    thread.join()
+                raise
             self._settle()
         self._raise_failure()
 
@@ -176,22 +197,15 @@ class Guard:
         )
 
     def follow(self) -> None:
-        """Stay as the cluster's first choice of watcher, until it ends. An interrupt undoes a recovery under way."""
-        cluster = self._cluster
-        self.watch()
-        cluster.dedicated = True
+        """Stay as the cluster's first choice of watcher, until it ends."""
+        self._cluster.dedicated = True
         try:
+            self.stand_by()
             while True:
                 over = self._over
                 self.before_use()
                 if over and self._over:
                     return
                 time.sleep(0.5)
-        except KeyboardInterrupt:
-            self._over = True
-            if recovery := self._recovery:
-                recovery[1].cancel()
-                recovery[0].join()
-            raise
         finally:
-            cluster.dedicated = False
+            self._cluster.dedicated = False

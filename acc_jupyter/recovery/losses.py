@@ -47,8 +47,11 @@ class Ended:
     deliberate: bool
 
 
-def judge(sighting: Sighting, *, hub_answers: bool) -> Loss | Ended | None:
-    """For a cluster whose hub or other hosts are silent. `None` if it may well be running."""
+def judge(sighting: Sighting, *, hub_answers: bool, watched: bool) -> Loss | Ended | None:
+    """For a cluster whose hub or other hosts are silent. `None` if it may well be running.
+
+    `watched` means that this process has been awake and looking since the sighting.
+    """
     record, standing = sighting.record, sighting.standing
     if standing.retired:
         return Ended(deliberate=True)
@@ -67,6 +70,5 @@ def judge(sighting: Sighting, *, hub_answers: bool) -> Loss | Ended | None:
     loss = Loss(sighting, reason or "Its hosts have gone.", time.time())
     if loss.out_of_time:
         return Ended(deliberate=True)
-    if found.state == "gone" and not (noted is not None or lifecycle.was_lost(found) or loss.unseen_s < RECENT_S):
-        return Ended(deliberate=False)
-    return loss
+    witnessed = loss.unseen_s < RECENT_S or (watched and found.state == "failed")
+    return loss if witnessed or noted is not None or lifecycle.was_taken(found) else Ended(deliberate=False)

@@ -10,11 +10,11 @@ from pathlib import Path
 import msgspec
 from pydantic import SecretStr
 
-from acc_jupyter import launcher
+from acc_jupyter import launcher, lifecycle, planner
 from acc_jupyter.cluster import Cluster
 from acc_jupyter.display.stages import Stages
-from acc_jupyter.errors import RemoteError, SpecError
-from acc_jupyter.kits import Kit
+from acc_jupyter.errors import AccError, InfraError, RemoteError, SpecError, Unavailable
+from acc_jupyter.kits import Kit, this_machine
 from acc_jupyter.protocol import archives, recipes
 from acc_jupyter.protocol import messages as m
 from acc_jupyter.protocol.recipes import Recipe
@@ -59,7 +59,12 @@ class Rebuilding:
             extension_s=standing.extension_s,
             spent=lost.cost(used_s) or 0,
             last_job=standing.last_job,
+            recoverer=this_machine(),
         )
+        self.failures = 0
+        """Of the attempts that were given hardware, or failed for good."""
+        self.was_ended = False
+        """Whether the last attempt's cluster was released under it, or ran into a limit."""
 
     @contextlib.contextmanager
     def _unpacked(self, blob: str) -> Iterator[Path]:
@@ -68,6 +73,19 @@ class Rebuilding:
                 with self._kit.blob(blob).open("rb") as file:
                     archives.unpack(file, "", Path(folder), into=False)
             yield Path(folder)
+
+    @contextlib.contextmanager
+    def _counting_failure(self, launch: launcher.Launch) -> Iterator[None]:
+        try:
+            yield
+        except AccError as error:
+            passing = isinstance(error, Unavailable) or (isinstance(error, InfraError) and not launch.created)
+            self.failures += not passing
+            if launch.created and launch.cluster:
+                with contextlib.suppress(AccError):
+                    found = planner.provider(launch.created.kind).inspect(launch.created)
+                    self.was_ended = found.state == "gone" and not lifecycle.was_taken(found)
+            raise
 
     def attempt(self) -> Record | None:
         """The new cluster, or `None` if one of its name has appeared meanwhile. A failure leaves nothing reserved."""
@@ -78,9 +96,12 @@ class Rebuilding:
             spec = self._spec.model_copy(update={"workdir": workdir})
             launch = launcher.Launch(spec, self._kit.name, self._stages, None, False, self._past)
             stack.enter_context(launch.all_or_nothing())
+            stack.enter_context(self._counting_failure(launch))
             record = launch.reserve(wait=True)
             if launch.created is None:
                 return None
+            if any(rival.created < record.created for rival in lifecycle.successors(self._loss.sighting.record)[0]):
+                raise Unavailable("Another machine has begun to recover it.", "wait.")
             cluster, running_since = Cluster(record), time.time()
             stack.callback(cluster.disconnect)
             try:

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from acc_jupyter import api
+from acc_jupyter import api, handles
 from acc_jupyter.cluster import Cluster
 from acc_jupyter.errors import LinkError
 
@@ -17,7 +17,7 @@ def leave_out_the_hub(patch: pytest.MonkeyPatch) -> None:
     for name in ("configure", "refresh", "listen_for_news"):
         patch.setattr(Cluster, name, lambda *_: None)
     patch.setattr(Cluster, "describe", _no_hub)
-    patch.setattr(api, "_stand_by", lambda cluster: None)
+    patch.setattr(handles, "stand_by", lambda cluster: None)
 
 
 def launch_and_die(spec: dict, environment: dict[str, str], wiretap, call: int) -> None:

@@ -22,6 +22,8 @@ from acc_jupyter.remote.hub.journal import Journal
 
 _WATCHER_SILENCE_S = 5 * recipes.WATCH_EVERY_S
 _UNCLAIMED_BLOB_S = 600
+_RETIRED_S = 20 * 60
+"""Longer than any end takes. After that, the release or the stop has failed, and a loss is a loss again."""
 
 
 def without_repeat(cells: Sequence[SetupCell]) -> list[SetupCell]:
@@ -40,12 +42,16 @@ class Keeper:
         self._blobs.mkdir(exist_ok=True)
         self.recipe = msgspec.json.decode(self._file.read_bytes(), type=Recipe) if self._file.exists() else Recipe()
         self._watchers: dict[str, tuple[recipes.Watch, float]] = {}
-        self.retired = False
+        self._retired_until = 0.0
         self.drop_finished_jobs()
 
     @property
     def on(self) -> bool:
         return bool(self.recipe.spec)
+
+    @property
+    def retired(self) -> bool:
+        return time.monotonic() < self._retired_until
 
     def _save(self) -> None:
         self.recipe.revision = secrets.token_hex(4)
@@ -80,9 +86,9 @@ class Keeper:
     async def remember(self, query: recipes.Remember) -> None:
         match item := query.item:
             case recipes.Blueprint(spec=""):
-                self.recipe = Recipe()
+                self.recipe = Recipe(complete=True)
             case recipes.Blueprint():
-                self.recipe.files, self.retired = await self._keep_workdir(), False
+                self.recipe.files, self._retired_until = await self._keep_workdir(), 0
                 self.recipe.spec, self.recipe.complete = item.spec, item.complete
                 self.recipe.places, self.recipe.secret_names = item.places, item.secret_names
             case _ if not self.on:
@@ -139,6 +145,7 @@ class Keeper:
         return min(watches, key=lambda each: not each.dedicated, default=watch).machine
 
     async def retire(self, but: str = "") -> None:
-        self.retired, since = True, time.monotonic()
+        since = time.monotonic()
+        self._retired_until = since + _RETIRED_S
         while any(seen < since for name, (_, seen) in self._watching().items() if name != but):
             await asyncio.sleep(0.05)
