@@ -22,8 +22,11 @@ SMALL = {"infra": "sim", "framework": "none", "recover": True, "ray": False}
 
 
 def lose_worker(record):
-    supervisors = runtime_processes(acc_jupyter.Cluster(record), "supervisor.main")
+    supervisors = runtime_processes(cluster := acc_jupyter.Cluster(record), "supervisor.main")
+    assert cluster.standing().absent == []
     next(each for each in supervisors if each.environ()["ACC_RANK"] == "1").kill()
+    wait_for(lambda: cluster.standing().absent)
+    cluster.disconnect()
 
 
 def preempt(record):
