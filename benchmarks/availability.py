@@ -100,7 +100,7 @@ def _compare(report, count, free, variables, rounds):
             assert figures.pop("free") == [free], "the count is wrong"
             return figures
 
-        return calls(setup, 3) | {"loaded": calls(libraries + setup, 1)["first"]}
+        return calls(setup, 2) | {"loaded": calls(libraries + setup, 1)["first"]}
 
     def command(*words):
         began = time.perf_counter()

@@ -40,15 +40,20 @@ echo '{{}}' >~/ray_bootstrap_config.yaml  # or Ray looks for a cloud's metadata 
 ray start --head --include-dashboard=false --ray-client-server-port={RAY_PORT} || exit
 touch /tmp/ready && exec python -c "$0"
 """
-CONNECT = f"import ray, numpy as np\nray.init('ray://127.0.0.1:{RAY_PORT}')"
-# An object goes with the client that put it, so one script does both, and each way is charged its start.
-SCRIPT = f"""
-import sys, time
-{CONNECT}
+# An object goes with the client that put it, so one script does both ways. It can put no more than 2 GiB at once.
+RAY_CLIENT = f"""
+import sys, time, numpy as np, ray
+ray.init("ray://127.0.0.1:{RAY_PORT}")
+ray.get(ray.put(np.zeros(1 << 17)))
 marks = [time.time()]
-there = ray.put(np.load(sys.argv[1]))
+array = np.load(sys.argv[1])
 marks.append(time.time())
-np.save(sys.argv[2], ray.get(there))
+there = [ray.put(piece) for piece in np.split(array, array.nbytes >> 28)]
+marks.append(time.time())
+del array
+back = [ray.get(piece) for piece in there]
+marks.append(time.time())
+np.save(sys.argv[2], back if len(back) > 1 else back[0])
 print(*marks, time.time())
 """
 
@@ -68,10 +73,14 @@ def _bare(payload):
     return seconds
 
 
-def _ray_script(payload):
-    began, command = time.time(), [sides.PEER_PYTHON, "-c", SCRIPT, payload.file, payload.back]
-    connected, put, got = map(float, subprocess.check_output(command, env=os.environ | QUIET_RAY).split()[-3:])
-    return payload.in_commands(lambda: put - began, lambda: connected - began + got - put, lambda: None)
+def _ray_client(payload):
+    """As a script, each way also pays for the start and for its file."""
+    began, command = time.time(), [sides.PEER_PYTHON, "-c", RAY_CLIENT, payload.file, payload.back]
+    printed = subprocess.check_output(command, env=os.environ | QUIET_RAY)
+    connected, loaded, put, got, saved = map(float, printed.split()[-5:])
+    payload.check_file()
+    as_script = {"Push, script": put - began, "Pull, script": connected - began + saved - put}
+    return {"Push": put - loaded, "Pull": got - put} | as_script
 
 
 @contextlib.contextmanager
@@ -104,19 +113,18 @@ def start_peer(admin: rig.Admin) -> None:
     wait_for(lambda: admin.items("Pod", "default")[0]["status"].get("containerStatuses", [{}])[0].get("ready"))
 
 
-def _compare(report, ours, peer, payload, mib, rounds):
-    through_ray = ("globals().update(there=ray.put(x))", "globals().update(x=ray.get(there))", "del there")
+def _compare(report, ours, payload, mib, rounds):
     figures = medians(
         {
-            "peer": lambda: payload.in_notebook(peer, *through_ray),
+            "peer": lambda: _ray_client(payload),
             **{name: lambda pair=pair: payload.in_notebook(ours, *pair) for name, pair in OURS.items()},
             "floor": lambda: _bare(payload),
-            "script": lambda: _ray_script(payload),
             "acc": lambda: payload.with_acc(ours),
         },
         rounds,
     )
-    for way, times in figures.items():
+    for way in ("Push", "Pull"):
+        times = figures[way] | {"script": figures[f"{way}, script"]["peer"]}
         report.row(f"{way} {mib:,} MiB through a Kubernetes tunnel", times, 2, rounds)
         share = times["floor"] / max(times["magic"], times["python"])
         report.note(
@@ -134,7 +142,5 @@ def run(report):
         start_peer(rig.Admin(kubeconfig))
         stack.enter_context(_port_forward(home))
         ours = stack.enter_context(sides.our_notebook(f"infra: k8s\nimage_id: {rig.IMAGE}\nframework: none"))
-        peer = stack.enter_context(sides.fresh_notebook(sides.PEER_PYTHON, **QUIET_RAY))
-        peer.run(CONNECT)
         for mib, rounds in report.sizes([(256, 3)], [(2560, 1)]):
-            _compare(report, ours, peer, Payload(home, mib, repeats=1), mib, rounds)
+            _compare(report, ours, Payload(home, mib, repeats=1), mib, rounds)

@@ -11,7 +11,7 @@ from benchmarks.report import duration, table
 from benchmarks.sides import MIB, our_notebook
 from tests.support import runtime_processes
 
-_CELLS, _IDLE_S, _PUSH_MIB = 200, 5, 16
+_CELLS, _IDLE_S, _PUSH_MIB = 200, 4, 16
 _FORESEEN = (256, 1024)
 
 

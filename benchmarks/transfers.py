@@ -43,10 +43,13 @@ class Payload:
         notebook.run(f"del x\n{forget}")
         return seconds
 
-    def in_commands(self, push, pull, forget):
-        seconds = {"Push": push(), "Pull": pull()}
+    def check_file(self):
         assert int(np.load(self.back, "r").sum()) == self.sum
         self.back.unlink()
+
+    def in_commands(self, push, pull, forget):
+        seconds = {"Push": push(), "Pull": pull()}
+        self.check_file()
         forget()
         return seconds
 
@@ -105,13 +108,13 @@ def _note_memory(report, ours, payload, label):
     report.note(f"Growth of peak memory in a pull of {label}", _growth_of_peak(pids, lambda: ours.run("%acc_pull x")))
 
 
-def _compare(report, hosts, mib, repeats, rounds):
+def _compare(report, hosts, mib, rounds):
     with (
         tempfile.TemporaryDirectory() as folder,
         our_notebook(slice_of(hosts)) as ours,
         peer_notebook(hosts) as peer,
     ):
-        payload, forget = Payload(folder, mib, repeats), "view.execute('del x', block=True)"
+        payload, forget = Payload(folder, mib, repeats=3), "view.execute('del x', block=True)"
         sides = {
             "peer": lambda: payload.in_notebook(peer, *_PEER, forget),
             **{name: lambda pair=pair: payload.in_notebook(ours, *pair) for name, pair in OURS.items()},
@@ -135,5 +138,5 @@ def _compare(report, hosts, mib, repeats, rounds):
 
 def run(report):
     # Four hosts' copies of the large array, and the peer's buffers for them, would need over 24 GiB.
-    for hosts, mib, repeats, rounds in report.sizes([(1, 256, 3, 5), (4, 256, 3, 3)], [(1, 2560, 1, 1)]):
-        _compare(report, hosts, mib, repeats, rounds)
+    for hosts, mib, rounds in report.sizes([(1, 256, 3), (4, 256, 3)], [(1, 2560, 1)]):
+        _compare(report, hosts, mib, rounds)
