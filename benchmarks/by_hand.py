@@ -41,6 +41,8 @@ def main():
 
     assert head.wait() == 0
     workers = [start_node(index, f"--address=127.0.0.1:{GCS}") for index in range(1, HOSTS)]
+    if HOSTS > 4:  # Ray Client's proxy gives up on a machine that is busy starting so many nodes
+        assert all(worker.wait() == 0 for worker in workers)
     ray.init(f"ray://127.0.0.1:{CLIENT}", log_to_driver=False)
     actors = [ray.remote(resources={f"host-{index}": 1})(Host).remote() for index in range(HOSTS)]
     sums = ray.get([actor.first_sum.remote(index) for index, actor in enumerate(actors)])

@@ -6,6 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import tenacity
+
 from acc_jupyter import api
 from benchmarks.report import medians
 from benchmarks.sides import NAME, PEER_PYTHON, QUIET_RAY, acc, fresh_notebook, peer_processes, slice_of
@@ -18,6 +20,7 @@ _QUICK_RAY |= {"RAY_enable_metrics_collection": "0"}
 _HEAVY = {"ray", "jax", "kubernetes", "boto3", "google.cloud"}
 
 
+@tenacity.retry(stop=tenacity.stop_after_attempt(2), reraise=True)  # a failed start does not count against the peer
 def _by_hand(hosts):
     with tempfile.TemporaryDirectory(dir="/tmp") as home, peer_processes() as marked:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")  # or Ray looks for a cloud's metadata server
