@@ -32,6 +32,11 @@ def _sources(entry: FileMount) -> Sources:
     return Sources(local, state.home(), for_bucket=buckets.is_named(entry))
 
 
+def _ec2_may_have_keys(spec: Spec) -> bool:
+    stated = any(name.startswith(("AWS_", "~/.aws")) for name in (*spec.envs, *spec.secrets, *spec.file_mounts))
+    return stated or bool(spec.aws.instance_profile) or any(each.image_id for each in spec.alternatives)
+
+
 def check(spec: Spec) -> None:
     """Raises what can be known before any hardware is paid for."""
     kinds = {each.infra.kind if each.infra else "" for each in spec.alternatives}
@@ -43,6 +48,11 @@ def check(spec: Spec) -> None:
             raise SpecError(
                 f"The bucket {entry.name} has no `store`, and the spec names several infra.",
                 "add `store: s3` or `store: gcs`.",
+            )
+        if kinds == {"aws"} and entry.store != "gcs" and not _ec2_may_have_keys(spec):
+            raise SpecError(
+                f"The instances would have no credentials for the bucket {entry.name}. Yours are not copied to them.",
+                "set aws.instance_profile, or list AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY under `secrets`.",
             )
         # A Kubernetes cluster's drivers choose the store, and its launch makes the bucket before any pod.
         if entry.store or not kinds & {"", "k8s"}:

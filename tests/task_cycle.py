@@ -28,7 +28,7 @@ def run_example(s3, flags, *, devices, folder=None, while_up=lambda: None):
     assert metrics["accuracy"] > 0.85 and metrics["devices"] == devices and results["weights.msgpack"]
     assert f"jax[tpu]=={metrics['jax']}" in (EXAMPLE / "requirements.txt").read_text()
 
-    script = "conda activate digits && git --version && echo $CONDA_DEFAULT_ENV >/results/env && exit 3"
+    script = "conda init && conda config --set quiet true && source activate digits && git --version && echo $CONDA_DEFAULT_ENV >/results/env && exit 3"
     assert (failed := acc("exec", "tpu-digits", script, check=False)).returncode == 3, failed.stdout + failed.stderr
     acc("exec", "tpu-digits", "-d", "echo started >/results/started; sleep 600")
     wait_for(lambda: "started" in s3.contents(bucket))

@@ -181,16 +181,28 @@ def test_a_bucket_that_cannot_be_had_fails_the_launch(s3, signed_in, tmp_path, m
     assert shell(cluster, "cat in/a") == "2" and "Read-only" in shell(cluster, "echo >in/b")
     with pytest.raises(acc.LaunchError, match=r"(?s)SignatureDoesNotMatch.*under `secrets`"):
         acc.launch(**QUICK, **wrong, file_mounts={"out": {"source": f"s3://{private}"}})
+    assert "File exists" in shell(cluster, "mkdir -p out/run")
     with pytest.raises(acc.LaunchError, match="nothing under that name"):
         acc.launch(**QUICK, file_mounts={"in": f"s3://{private}/typo"})
     shell(cluster, "mkdir out; echo >out/result")
     with pytest.raises(acc.LaunchError, match="out exists already"):
         acc.launch(**QUICK, file_mounts={"out": {"source": f"s3://{private}"}})
 
+    doomed = f"s3://{(name := s3.bucket())}"
+    cluster = acc.launch(
+        **QUICK, file_mounts={"now": {"source": doomed}, "later": {"source": doomed, "mode": "mount_cached"}}
+    )
+    s3.client.delete_bucket(Bucket=name)
+    assert "Input/output error" in shell(cluster, "echo 1 | cp /dev/stdin now/result")
+    assert job(cluster, "echo 1 >later/result") == 1
+    assert "result in later has not reached" in "".join(capsys.readouterr())
+
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     with pytest.raises(acc.SpecError, match="neither S3 nor GCS"):
         mounts.check(spec.load({"infra": "sim", "file_mounts": {"out": {"name": "new"}}}))
     with pytest.raises(acc.InfraError, match="Unable to locate credentials"):
+        mounts.check(spec.load({"infra": "sim", "file_mounts": {"out": {"name": "new", "store": "s3"}}}))
+    with pytest.raises(acc.SpecError, match="The instances would have no credentials"):
         mounts.check(spec.load({"infra": "aws", "file_mounts": {"out": {"name": "new"}}}))
 
 

@@ -49,7 +49,8 @@ class Buckets:
         if not self._shims.is_installed(name):
             status, tail = await run(self._shims.install_command(name), variables)
             if status:
-                raise LaunchError(tail.replace("acc: installing " + name, "").strip(), f"or put {name} on the hosts.")
+                cause = tail.rpartition("acc: ")[2]
+                raise LaunchError(cause, f"mend that, or put {name} on the hosts' PATH.")
         return str(self._shims.program(name))
 
     async def _apt(self, package: str, variables: Mapping[str, str], run: Run) -> None:
@@ -103,7 +104,7 @@ class Buckets:
                 continue
             if not found and mount.prefix:
                 raise refusal(mount, "the bucket has nothing under that name.")
-            status, tail = await run(access.copying(rclone, destination), access.environment())
+            status, tail = await run(access.copying(rclone, destination), access.environment(rclone))
             if status:
                 raise refusal(mount, tail)
             return None if destination.exists() else destination.mkdir()

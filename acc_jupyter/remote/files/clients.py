@@ -37,7 +37,7 @@ class Access:
     def _remote(self) -> str:
         return f":{self.mount.store}:{self.mount.bucket}/{self.mount.prefix}"
 
-    def environment(self) -> dict[str, str]:
+    def environment(self, program: str) -> dict[str, str]:
         endpoint, google = credentials.s3_endpoint(self.variables), self.signed and not self._emulator
         settings = {
             "RCLONE_CONFIG": os.devnull,
@@ -57,8 +57,8 @@ class Access:
         }
         # The user's own settings for rclone could have it cache writes, or delete.
         inherited = {name: value for name, value in self.variables.items() if not name.startswith("RCLONE_")}
-        if bundle := inherited.pop("AWS_CA_BUNDLE", None):  # rclone's S3 client refuses to start with it
-            inherited["SSL_CERT_FILE"] = bundle
+        if Path(program).name == "rclone" and (bundle := inherited.pop("AWS_CA_BUNDLE", None)):
+            inherited["SSL_CERT_FILE"] = bundle  # older versions do not start with the first
         return inherited | {name: value for name, value in settings.items() if value}
 
     def listing(self, rclone: str) -> list[str]:
@@ -81,7 +81,7 @@ class Access:
                 **dict.fromkeys(("--no-sign-request", "--read-only"), not self.signed),
             }
         elif Path(program).name == "gcsfuse":
-            words = ["--foreground", "--implicit-dirs", mount.bucket, str(folder)]
+            words = ["--foreground", "--implicit-dirs", *["-o", "ro"] * (not self.signed), mount.bucket, str(folder)]
             options = {
                 "--only-dir": prefix,
                 "--rename-dir-limit": "10000",
@@ -90,7 +90,6 @@ class Access:
                 "--custom-endpoint": self._emulator,
                 "--enable-hns": self._emulator and "false",
                 "--anonymous-access": bool(self._emulator) or not self.signed,
-                "--o": not self.signed and "ro",
             }
         else:
             verb, words = ["mount"], [self._remote, str(folder)]

@@ -14,7 +14,7 @@ from acc_jupyter.remote.files import removal
 from acc_jupyter.remote.files.clients import Access
 
 _START_S = 90
-_GIVEN_UP = re.compile(r"failed to upload try #(?:[4-9]|\d\d).*")
+_GIVEN_UP = re.compile(r"failed to upload try #(?:[3-9]|\d\d).*")
 
 
 class Failed(Exception):
@@ -23,7 +23,7 @@ class Failed(Exception):
 
 def probe(access: Access, rclone: str) -> bool:
     """Whether there is anything at the address. rclone would mount a bucket that does not exist, and show it empty."""
-    command, variables = access.listing(rclone), access.environment()
+    command, variables = access.listing(rclone), access.environment(rclone)
     with (
         tempfile.TemporaryFile("w+", errors="replace") as errors,
         subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, stderr=errors) as run,
@@ -55,7 +55,7 @@ class Client:
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
                 access.mounting(program, self.folder, self._cache),
-                env=access.environment(),
+                env=access.environment(program),
                 cwd="/",
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -124,6 +124,8 @@ class Placer:
                 raise refusal(mount, "the pod was started without it.")
             self._point(mount.key, Path(mount.platform_path))
         elif mount.key not in self._clients:
+            # First, so that after a failure nothing can make a folder there.
+            await asyncio.to_thread(self._machine.link, self._path(mount.target), self._machine.pointers / mount.key)
             say(Progress(f"Mounting {mount.source}"))
             client = self._clients[mount.key] = await self._buckets.mount(mount, variables, run)
             self._point(mount.key, client.folder)
@@ -183,21 +185,25 @@ class Placer:
             for key, content in list(self._contents.items()):  # a script may have emptied /tmp
                 self._point(key, content)
             for mount in [mount for mount in self._mounts if mount.mode != "copy"]:
-                path = self._path(mount.target)
-                if mount.key in self._contents and os.path.lexists(path) and not self._leads_to(path, mount):
+                try:
+                    await asyncio.to_thread(self._verify, mount)
+                except OSError as error:
                     raise LaunchError(
-                        f"{mount.target} was replaced, so what is written there is not in {mount.source}.",
-                        "move it away. To empty a bucket's folder, remove what is in it and not the folder.",
-                    )
-                await asyncio.to_thread(self._link_bucket, mount)
+                        f"{mount.source} no longer answers at {mount.target}: {error.strerror}.",
+                        "%acc_down, and launch again.",
+                    ) from None
             clients = list(self._clients.values()) if flush else []
         for client in clients:
             await self._flush(client)
 
-    def _leads_to(self, path: Path, mount: Mount) -> bool:
-        if self._machine.is_ours(path):
-            return True
-        return mount.by_platform and path.exists() and path.samefile(mount.platform_path)
+    def _verify(self, mount: Mount) -> None:
+        path, content = self._path(mount.target), self._contents.get(mount.key)
+        if content and path.exists() and not (self._machine.is_ours(path) or path.samefile(content)):
+            raise LaunchError(
+                f"{mount.target} was replaced, so what is written there is not in {mount.source}.",
+                "move it away. To empty a bucket's folder, remove what is in it and not the folder.",
+            )
+        self._link_bucket(mount)
 
     async def watch(self, say: Callable[[Output], None]) -> None:
         failed = 0.0

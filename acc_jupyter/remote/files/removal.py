@@ -44,6 +44,8 @@ def remove(root: Path, *, but: str = "") -> None:
             if path.is_symlink() or not path.is_dir():
                 path.unlink()
                 return
+            if not any(each.is_relative_to(path) for each in spared):
+                shutil.rmtree(path, ignore_errors=True)  # quicker, but it leaves read-only folders
             if not os.access(path, os.R_OK | os.W_OK | os.X_OK):
                 path.chmod(0o700)
             for entry in path.iterdir():

@@ -1,11 +1,13 @@
 """Runs a command of the user's to its end: pip, `setup`, a hook or a job."""
 
 import asyncio
+import collections
 import contextlib
 import functools
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,6 +21,8 @@ from acc_jupyter.remote.supervisor.uplink import Uplink
 
 _TAIL = 1500
 _GRACE_S = 5
+_cancelled: collections.deque[str] = collections.deque(maxlen=64)
+"""A request may be cancelled between its commands, as while a bucket is being mounted."""
 
 
 def shell_program() -> str:
@@ -37,6 +41,7 @@ def shell_command(script: str, file: Path) -> list[str]:
 
 
 async def cancel(request: str) -> None:
+    _cancelled.append(request)
     await asyncio.to_thread(processes.end, os.environ[MARKER], request, grace_s=_GRACE_S)
 
 
@@ -48,6 +53,8 @@ class Scripts:
         self, request: str, command: Sequence[str], variables: dict[str, str], folder: Path, *, shown: bool = True
     ) -> tuple[int, str]:
         """Returns the exit status and the end of the output."""
+        if request in _cancelled:
+            return exit_status(-signal.SIGTERM), ""
         tail = ""
 
         def heard(name: Literal["stdout", "stderr"], text: str) -> None:

@@ -130,11 +130,12 @@ class Workspace:
 
     async def job(self, request: str, job: m.Job) -> tuple[int, str]:
         folder = self._job_folder(request)
-        await self._verify_buckets(request, flush=False)
-        await asyncio.to_thread(self.files.lend, folder)
         variables = self.variables() | job.variables | {"SKYPILOT_NODE_RANK": str(self._host.rank)} | job.envs
-        script, self._running_job = folder.with_name(f"{request}.sh"), folder
+        script = folder.with_name(f"{request}.sh")
         try:
+            await self._verify_buckets(request, flush=False)
+            await asyncio.to_thread(self.files.lend, folder)
+            self._running_job = folder
             outcome = await self._script(request, job.script, script, variables, folder)
         finally:
             await scripts.cancel(request)  # whatever it left behind would keep the devices

@@ -20,6 +20,11 @@ def prefix(tools: Path, name: str) -> Path:
     return tools / "installed" / name
 
 
+def entry_point(tools: Path, name: str) -> Path:
+    """conda's has a name that an update of conda leaves alone."""
+    return prefix(tools, name) / "bin" / ("confined-conda" if name == "conda" else name)
+
+
 def receipt(tools: Path, name: str) -> Path:
     return prefix(tools, name) / "complete"
 
@@ -87,6 +92,7 @@ def _confine_conda(tools: Path) -> None:
         if (Path.home() / name).exists() and not (home / name).is_symlink():
             (home / name).symlink_to(Path.home() / name)
     script = f"""#!/bin/sh
+[ "${{1-}}" != init ] || exit 0  # It is not needed, and would replace this script.
 unset CONDARC CONDA_ENVS_PATH CONDA_ENVS_DIRS CONDA_PKGS_DIRS
 if [ "${{1-}}" != run ]; then
   unset XDG_CONFIG_HOME XDG_CACHE_HOME XDG_DATA_HOME
@@ -94,30 +100,33 @@ if [ "${{1-}}" != run ]; then
 fi
 exec {shlex.quote(str(root / "bin" / "python"))} -I -m conda "$@"
 """
-    for program in (root / "bin" / "conda", root / "condabin" / "conda"):
+    for program in (entry_point(tools, "conda"), root / "bin" / "conda", root / "condabin" / "conda"):
         program.unlink(missing_ok=True)
         program.write_text(script)
         program.chmod(0o755)
 
 
+def _install(tools: Path, name: str) -> None:
+    print(f"acc: installing {name}", file=sys.stderr)
+    shutil.rmtree(prefix(tools, name), ignore_errors=True)
+    if name == "uv":
+        _pip(name, prefix(tools, name))
+    else:
+        asyncio.run(_from_conda_forge(tools, name))
+    if name == "conda":
+        _confine_conda(tools)
+    receipt(tools, name).touch()
+
+
 def main(folder: str, name: str) -> None:
-    tools = Path(folder) / "tools"
+    tools, status = Path(folder) / "tools", 0
     with (tools / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if receipt(tools, name).exists():
-            return
-        print(f"acc: installing {name}", file=sys.stderr)
-        shutil.rmtree(prefix(tools, name), ignore_errors=True)
         try:
-            if name == "uv":
-                _pip(name, prefix(tools, name))
-            else:
-                asyncio.run(_from_conda_forge(tools, name))
+            if not receipt(tools, name).exists():
+                _install(tools, name)
         except Exception as error:
-            sys.exit(
-                f"acc: {name} could not be installed: {error}\n"
-                "Let the host reach PyPI and conda-forge, or name mirrors in envs: PIP_INDEX_URL, CONDA_CHANNEL_ALIAS."
-            )
-        if name == "conda":
-            _confine_conda(tools)
-        receipt(tools, name).touch()
+            advice = "It needs PyPI and conda-forge, or mirrors in envs: PIP_INDEX_URL, CONDA_CHANNEL_ALIAS."
+            print(f"acc: {name} could not be installed: {error}\n{advice}", file=sys.stderr)
+            status = 1
+    os._exit(status)  # rattler's threads now and then abort an interpreter that is shutting down

@@ -61,7 +61,7 @@ class Shims:
 
     def program(self, name: str) -> Path:
         """Where it is, once `install_command` has run."""
-        return install.prefix(self._tools, name) / "bin" / name
+        return install.entry_point(self._tools, name)
 
     def is_installed(self, name: str) -> bool:
         return install.receipt(self._tools, name).exists()
