@@ -14,7 +14,7 @@ def _no_hub(*_, **__):
 
 
 def leave_out_the_hub(patch: pytest.MonkeyPatch) -> None:
-    for name in ("configure", "refresh", "listen_for_news"):
+    for name in ("configure", "set_blueprint", "refresh", "listen_for_news"):
         patch.setattr(Cluster, name, lambda *_: None)
     patch.setattr(Cluster, "describe", _no_hub)
     patch.setattr(handles, "stand_by", lambda cluster: None)
