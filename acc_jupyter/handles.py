@@ -60,7 +60,10 @@ def current() -> Cluster:
 
 
 def _strays(also_in: list[str]) -> tuple[list[Record], list[str]]:
-    places = [Infra.parse("sim"), *planner.default_infra()]
+    try:
+        places = [Infra.parse("sim"), *planner.default_infra()]
+    except SpecError as error:
+        return [], [f"Only the clusters on record were looked at. {error.cause}"]
     for text in (*state.places(), *also_in):
         with contextlib.suppress(SpecError):  # it may come from a damaged record
             places.append(Infra.parse(text))

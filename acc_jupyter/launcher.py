@@ -75,7 +75,7 @@ class Launch:
     def _existing(self) -> Record | None:
         if (record := state.load(self._name) or self._stray()) is None:
             return None
-        provider = planner.provider(record.kind)
+        provider = planner.provider_of(record)
         found = provider.inspect(record)
         if found.state in ("gone", "failed"):
             lifecycle.release(record)
@@ -272,7 +272,7 @@ class Launch:
         )
         limits = m.Limits(
             idle_s=_AFTER_JOBS_S if spec.autostop.idle_s == 0 else spec.autostop.idle_s,
-            keep_disk=not spec.autostop.down and planner.provider(record.kind).can_stop(record),
+            keep_disk=not spec.autostop.down and planner.provider_of(record).can_stop(record),
             hook=spec.autostop.hook,
             time_s=spec.time_limit_s,
             budget_s=self._budget_s(record.price, record.site.past),
@@ -283,7 +283,7 @@ class Launch:
             cluster.configure(workload, limits, values, self.stages, self._deadline, files)
         except NoCluster as ended:
             with contextlib.suppress(AccError):
-                ended = planner.provider(record.kind).inspect(record).error or ended  # type: ignore[assignment]
+                ended = planner.provider_of(record).inspect(record).error or ended  # type: ignore[assignment]
             raise ended from None
         finally:
             cluster.setting_up = False
@@ -291,7 +291,7 @@ class Launch:
         cluster.set_blueprint(
             Blueprint(recipe, self._recover_in(), list(spec.secrets), complete=not self._past.lineage)
         )
-        if (provider := planner.provider(record.kind)).can_stop(record):
+        if (provider := planner.provider_of(record)).can_stop(record):
             provider.keep_disk(record, limits.keep_disk)
         if ray:
             self.stages.begin("Attaching Ray Client")

@@ -23,7 +23,7 @@ def release(record: Record, reason: str = "", *, lost: bool = False) -> None:
     """The record goes last, so a release that fails can be tried again."""
     if lost:
         Kit(record.name).note_loss(record, reason)
-    planner.provider(record.kind).release(record)
+    planner.provider_of(record).release(record)
     state.remove(record, reason)
 
 
@@ -34,12 +34,12 @@ def was_taken(found: Condition) -> bool:
 
 def condition(record: Record) -> Condition:
     """Asks the provider, and clears away what is left of a cluster that is gone."""
-    found = planner.provider(record.kind).inspect(record)
+    found = planner.provider_of(record).inspect(record)
     if found.state != "gone":
         return found
     try:
         with state.launch_lock(record.name).acquire(blocking=False):
-            if (found := planner.provider(record.kind).inspect(record)).state == "gone":
+            if (found := planner.provider_of(record).inspect(record)).state == "gone":
                 release(record, found.detail or "It was deleted from outside.", lost=was_taken(found))
     except filelock.Timeout:
         return Condition("pending", "it is being created")
@@ -87,7 +87,7 @@ def successors(record: Record) -> tuple[list[Record], list[str]]:
 
 
 def wait_until_running(record: Record, stages: Stages, deadline: float | None) -> None:
-    provider = planner.provider(record.kind)
+    provider = planner.provider_of(record)
     started = impatient_since = answered = time.monotonic()
     while True:
         try:

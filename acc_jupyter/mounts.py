@@ -62,7 +62,7 @@ def check(spec: Spec) -> None:
 def shipment(spec: Spec, record: Record) -> tuple[tuple[Mount, ...], list[Cargo]]:
     """What the hosts are to place, and the local files that go ahead of that."""
     wanted = buckets.described(spec, buckets.usual_store(spec, record.kind, record.place))
-    wanted = planner.provider(record.kind).mounts(record, wanted)
+    wanted = planner.provider_of(record).mounts(record, wanted)
     local: dict[Mount, Sources] = {}
     for mount in wanted:
         entry = spec.file_mounts[mount.target]
@@ -101,7 +101,7 @@ def _already_there(record: Record, mounts: set[Mount]) -> bool:
         return False
     if not mounts:
         return True
-    link = Link(functools.partial(planner.provider(record.kind).connect, record), record.key.encode(), lambda _: None)
+    link = Link(functools.partial(planner.provider_of(record).connect, record), record.key.encode(), lambda _: None)
     try:
         with contextlib.suppress(AccError):
             workload = msgspec.convert(link.ask(m.Describe(), timeout=10), m.Description).workload

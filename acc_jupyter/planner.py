@@ -8,6 +8,7 @@ from typing import TypeVar
 from acc_jupyter import providers, state
 from acc_jupyter.errors import AccError, SpecError, Unavailable
 from acc_jupyter.providers.base import Offer, Provider
+from acc_jupyter.records import Record
 from acc_jupyter.spec import Config, Infra, Resources, Spec, read_config
 
 _Item = TypeVar("_Item")
@@ -36,6 +37,15 @@ def config() -> Config:
 
 def provider(kind: str) -> Provider:
     return providers.provider(kind, config())
+
+
+def provider_of(record: Record) -> Provider:
+    """A record pins its own place, so a slip in the config file must not keep it from being released."""
+    try:
+        settings = config()
+    except SpecError:
+        settings = Config.model_construct()
+    return providers.provider(record.kind, settings)
 
 
 def in_parallel(ask: Callable[[_Item], _Answer], items: Iterable[_Item]) -> list[_Answer | AccError]:

@@ -244,3 +244,10 @@ def test_two_people_with_a_shared_login_name_are_two_owners_in_a_cloud(tmp_path,
     monkeypatch.delenv("JUPYTERHUB_USER", raising=False)
     assert owner("ubuntu", "one") == owner("ubuntu", "one") != owner("ubuntu", "two")
     assert owner("ada", "one") == owner("ada", "two") == "ada"
+
+
+def test_a_slip_in_the_config_file_does_not_block_a_release(acc_home):
+    record = api.launch(name="held", infra="sim", framework="none", ray=False).record
+    (acc_home / "config.yaml").write_text("infra: [sim")
+    assert [row.state for row in api.clusters()] == ["running"]
+    assert list(api.down(all=True)) == ["held"] and processes.find(record.id) == []

@@ -59,7 +59,7 @@ class Handle(View, Guarded):
 
     def _link(self, follow: tuple[str, int] | None = None) -> Link:
         record = self.record
-        connect = functools.partial(planner.provider(record.kind).connect, record)
+        connect = functools.partial(planner.provider_of(record).connect, record)
         return Link(connect, record.key.encode(), functools.partial(self._ended, record), follow)
 
     def _ended(self, record: Record, link: Link) -> AccError | None:
@@ -76,7 +76,7 @@ class Handle(View, Guarded):
     def _hardware_trouble(self) -> str:
         """A cluster that has lost a host is kept only long enough to pull what the others hold."""
         with contextlib.suppress(AccError):
-            found = planner.provider(self.record.kind).inspect(self.record)
+            found = planner.provider_of(self.record).inspect(self.record)
             if found.state != "failed" or self.guard or self.setting_up:
                 return found.detail
             limits = self.describe().limits
@@ -213,7 +213,7 @@ class Handle(View, Guarded):
             busy=bool(hub and hub.busy),
             ray="attached" if self.ray else self._ray_note,
             recovers=bool(hub and hub.recovers),
-            can_stop=bool(hub and planner.provider(record.kind).can_stop(record)),
+            can_stop=bool(hub and planner.provider_of(record).can_stop(record)),
         )
 
     def status(self) -> views.Summary:

@@ -68,7 +68,7 @@ class Lifetime(Recipes):
 
     def stop(self) -> None:
         """Stop the hosts and keep their disks. Variables are lost."""
-        provider = planner.provider(self.record.kind)
+        provider = planner.provider_of(self.record)
         if not provider.can_stop(self.record):
             raise AccError(
                 f"{self.name} on {self.record.infra} cannot be stopped with its disk kept.", "%acc_down releases it."
@@ -84,7 +84,7 @@ class Lifetime(Recipes):
             found = lifecycle.condition(self.record)
             if found.state == "stopped":
                 stages.begin("Starting the hosts")
-                planner.provider(self.record.kind).start(self.record)
+                planner.provider_of(self.record).start(self.record)
                 self._session = None
             elif error := lifecycle.ended(self.record, found):
                 raise error

@@ -121,7 +121,7 @@ class Recipes(Handle):
 
     def _tell_watchers(self) -> bool:
         """Whether the hub took it."""
-        sure = self.record.recover_in and planner.provider(self.record.kind).inspect(self.record).state == "running"
+        sure = self.record.recover_in and planner.provider_of(self.record).inspect(self.record).state == "running"
         patience = _RETIRE_S if sure else 3
         with contextlib.suppress(AccError):
             if self.describe(patience).recovers:

@@ -56,7 +56,7 @@ def judge(sighting: Sighting, *, hub_answers: bool, watched: bool) -> Loss | End
     if standing.retired:
         return Ended(deliberate=True)
     try:
-        found = planner.provider(record.kind).inspect(record)
+        found = planner.provider_of(record).inspect(record)
     except AccError as error:
         found = Condition("running", error.cause)
     if found.state == "stopped":

@@ -83,7 +83,7 @@ class Rebuilding:
             self.failures += not passing
             if launch.created and launch.cluster:
                 with contextlib.suppress(AccError):
-                    found = planner.provider(launch.created.kind).inspect(launch.created)
+                    found = planner.provider_of(launch.created).inspect(launch.created)
                     self.was_ended = found.state == "gone" and not lifecycle.was_taken(found)
             raise
 
@@ -94,7 +94,11 @@ class Rebuilding:
                 stack.enter_context(self._unpacked(self._recipe.files)) if self._recipe.files else None
             )
             spec = self._spec.model_copy(update={"workdir": workdir})
-            launch = launcher.Launch(spec, self._kit.name, self._stages, None, False, self._past)
+            try:
+                launch = launcher.Launch(spec, self._kit.name, self._stages, None, False, self._past)
+            except AccError as error:
+                self.failures += not isinstance(error, InfraError)
+                raise
             stack.enter_context(launch.all_or_nothing())
             stack.enter_context(self._counting_failure(launch))
             record = launch.reserve(wait=True)

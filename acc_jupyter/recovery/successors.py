@@ -17,7 +17,7 @@ class Verdict(enum.Enum):
 
 
 def judge(successor: Record) -> Verdict:
-    found = planner.provider(successor.kind).inspect(successor)
+    found = planner.provider_of(successor).inspect(successor)
     if found.state == "stopped":
         return Verdict.READY
     if found.state == "running":
