@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, overload
 
-from acc_jupyter import handles, hardware, launcher, lifecycle, planner, providers, state
+from acc_jupyter import handles, hardware, kits, launcher, lifecycle, planner, providers, state
 from acc_jupyter import spec as specs
 from acc_jupyter.cluster import Cluster
 from acc_jupyter.display import screen, views
@@ -200,7 +200,11 @@ def clusters() -> views.Clusters:
     for handle in found:
         if handles.known.get(handle.name) is not handle:
             handle.disconnect()
-    return views.Clusters(rows, [*notes, *(f"{ending.name} has ended. {ending.reason}" for ending in state.endings())])
+    lost = kits.orphans()
+    for ending in state.endings():
+        fate = "waits to be recovered, unless you %acc_down it" if ending.name in lost else "has ended"
+        notes.append(f"{ending.name} {fate}. {ending.reason}")
+    return views.Clusters(rows, notes)
 
 
 def _down_everything() -> views.Released:

@@ -163,6 +163,7 @@ def test_a_stock_out_is_waited_out_and_the_budget_goes_on_at_the_new_price(acc_h
 
     preempt(cluster.record)
     wait_for(lambda: "b" in kits.orphans())
+    assert "b waits to be recovered" in acc("status").stdout
     assert acc("down", "--all").stdout == "Released b.\n"
     time.sleep(1)
     with pytest.raises(acc_jupyter.NoCluster):

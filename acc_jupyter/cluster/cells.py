@@ -180,6 +180,7 @@ class Cells(Recipes):
             notes.append(f"No kernel answers on host {format_hosts(silent)}, so those are as last seen.")
         return views.Devices(rows, self._summary.hardware, site.shape.topology, notes)
 
+    @guarded
     def stacks(self) -> str:
         """Where every host is now, with hosts in the same place together."""
         return str(self.session.link.ask(m.Stack()))

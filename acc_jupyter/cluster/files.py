@@ -45,6 +45,7 @@ class Files(Recipes):
                 raise AccError(f"{target} cannot be written: {error.strerror}.", "name another destination.") from None
         return places
 
+    @guarded
     def forward(self, port: int, host: int = 0) -> views.Address:
         """An address on this machine's loopback for a server on a host."""
         if not 0 < port < 65536:
@@ -58,6 +59,7 @@ class Files(Recipes):
             self._forwards[host, port] = forward
         return views.Address(f"http://127.0.0.1:{self._forwards[host, port].port}/", f"port {port} on host {host}")
 
+    @guarded
     def shell(self, command: str = "", host: int | None = None) -> int:
         """A shell on the head or on a host, on this process's terminal. Returns its exit status."""
         return terminal.shell(self.session.link, self._hosts(host) or [], command)

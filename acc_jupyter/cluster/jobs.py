@@ -40,6 +40,7 @@ class Jobs(Recipes):
         self.remember()
         return next(job for job in self.jobs() if job.id == number)
 
+    @guarded
     def jobs(self) -> views.Jobs:
         def view(job: m.JobView) -> views.Job:
             duration = None if job.started is None else max(0, (job.ended or time.time()) - job.started)
@@ -47,6 +48,7 @@ class Jobs(Recipes):
 
         return views.Jobs(map(view, self.describe().jobs))
 
+    @guarded
     def _job(self, number: int) -> m.JobView:
         if not (found := next((job for job in self.describe().jobs if job.id == number), None)):
             raise SpecError(f"{self.name} has no job {number}.", "%acc_jobs lists them.")
@@ -67,8 +69,6 @@ class Jobs(Recipes):
             self.guard.before_use()
             self.guard.stand_by()
         while True:
-            if self.guard:
-                self.guard.before_use()
             found = self._job(number)
             outcome = self._replay((found.request, found.first_event), quiet=False, hosts=hosts, follow=follow)[1]
             if not outcome.problem:
@@ -84,6 +84,8 @@ class Jobs(Recipes):
         """
         if job is not None:
             return self._show_job(job, self._hosts(hosts), follow)
+        if self.guard:
+            self.guard.before_use()
         if not (last := self.describe().last_cell):
             raise AccError(f"No cell has run on {self.name}.", "%acc_jobs lists the jobs, and %acc_logs JOB shows one.")
         try:

@@ -10,6 +10,7 @@ from typing import Self
 import msgspec
 
 from acc_jupyter import lifecycle, planner, state
+from acc_jupyter.cluster.guarding import guarded
 from acc_jupyter.cluster.recipe import Recipes
 from acc_jupyter.display import screen, views
 from acc_jupyter.display.stages import Stages
@@ -60,6 +61,7 @@ class Lifetime(Recipes):
             self.record.workdir = text
             state.update(self.record)
 
+    @guarded
     def extend(self, duration: str) -> views.Summary:
         """Move `autostop` and `time_limit` later. A `budget` stays as it is."""
         hub = msgspec.convert(self.session.link.ask(m.Extend(parse_duration(duration))), m.Description)
