@@ -189,6 +189,11 @@ def watch(name: str) -> str:
     return cluster.await_end()
 
 
+def describe_ending(ending: state.Ending) -> str:
+    fate = "waits to be recovered, unless you %acc_down it" if ending.name in kits.orphans() else "has ended"
+    return f"{ending.name} {fate}. {ending.reason}"
+
+
 def clusters() -> views.Clusters:
     """All of this owner's clusters, as their providers see them. Those that ended by themselves are in the notes."""
     found, notes = handles.everything()
@@ -200,11 +205,7 @@ def clusters() -> views.Clusters:
     for handle in found:
         if handles.known.get(handle.name) is not handle:
             handle.disconnect()
-    lost = kits.orphans()
-    for ending in state.endings():
-        fate = "waits to be recovered, unless you %acc_down it" if ending.name in lost else "has ended"
-        notes.append(f"{ending.name} {fate}. {ending.reason}")
-    return views.Clusters(rows, notes)
+    return views.Clusters(rows, [*notes, *map(describe_ending, state.endings())])
 
 
 def _down_everything() -> views.Released:

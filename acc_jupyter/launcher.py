@@ -13,6 +13,8 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
+import msgspec
+
 from acc_jupyter import differences, lifecycle, mounts, planner, state
 from acc_jupyter.cluster import Cluster
 from acc_jupyter.display import screen
@@ -75,6 +77,9 @@ class Launch:
     def _existing(self) -> Record | None:
         if (record := state.load(self._name) or self._stray()) is None:
             return None
+        if record.creating:  # by a process that died, since this one has the lock
+            lifecycle.release(record)
+            return None
         provider = planner.provider_of(record)
         found = provider.inspect(record)
         if found.state in ("gone", "failed"):
@@ -120,7 +125,7 @@ class Launch:
             recover_in=self._recover_in() or None,  # a rerun may yet switch it on
         )
         self.created = record
-        if not state.add(record):
+        if not state.add(msgspec.structs.replace(record, creating=True)):
             self.created = None
             raise LaunchError(
                 f"Another launch has just taken the name {self._name}.", "run this again to attach to it."
@@ -132,6 +137,7 @@ class Launch:
             f"Reserving {offer.shape.label} on {offer.infra}", f"${offer.price:,.2f}/h" if offer.price else ""
         )
         provider.create(record, spec, offer)
+        state.update(record)
         return record
 
     def _budget_s(self, price: float | None, past: Past) -> float | None:

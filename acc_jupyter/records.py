@@ -25,6 +25,8 @@ class Record(msgspec.Struct, kw_only=True):
     """What else was asked of the hardware, such as `use_spot`, to compare a rerun with."""
     recover_in: list[str] | None = None
     """The infra in which a recovery may put it. Empty without `recover`, and `None` if this machine does not know."""
+    creating: bool = False
+    """In this machine's copy, until the provider has been asked for all of it."""
 
     @property
     def id(self) -> str:

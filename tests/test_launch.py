@@ -280,3 +280,16 @@ def test_a_launch_that_does_not_wait_still_moves_on_after_a_stock_out(acc_home, 
     cluster = api.launch(name="later", infra="sim", framework="none", wait=False, ray=False)
     assert cluster.run("print(1)").stdout == ["1\n"] and cluster.record.price == 2
     assert [folder.name for folder in (acc_home / "hosts").iterdir()] == [state.load("later").id]
+
+
+def test_a_launch_that_was_killed_halfway_through_creating_is_made_afresh(acc_home):
+    keys = {"name": "half", "infra": "sim", "num_nodes": 2, "framework": "none", "ray": False}
+    dying = f"""import os, subprocess, acc_jupyter
+run = subprocess.run
+subprocess.run = lambda *words, **options: (run(*words, **options), "ACC_RANK" in options.get("env", ()) and os._exit(9))
+acc_jupyter.launch(**{keys})"""
+    assert subprocess.run([sys.executable, "-c", dying]).returncode == 9
+    half_made = state.load("half")
+    assert processes.find(half_made.id)
+    assert api.launch(**keys, timeout=60).run("print(1)").stdout == ["1\n"] * 2
+    assert processes.find(half_made.id) == []

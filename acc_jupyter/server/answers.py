@@ -38,7 +38,7 @@ def describe(cluster: Summary) -> dict[str, Any]:
 def clusters() -> dict[str, Any]:
     found = api.clusters()
     endings = [
-        {"id": f"{e.name} {e.noticed}", "text": f"{e.name} has ended. {e.reason}", "age_s": time.time() - e.noticed}
+        {"id": f"{e.name} {e.noticed}", "text": api.describe_ending(e), "age_s": time.time() - e.noticed}
         for e in state.endings()
     ]
     return {"clusters": [describe(each) for each in found], "notes": found.notes, "endings": endings}
