@@ -218,6 +218,7 @@ def adopt(record: Record) -> None:
 
 
 def update(record: Record) -> None:
+    record.creating = False  # a copy that was read meanwhile must not bring that back
     with _writing():
         if holds(record):
             _save(record)
