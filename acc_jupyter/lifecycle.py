@@ -1,5 +1,6 @@
 """A cluster's hardware, as its provider sees it: waiting for it, finding it and giving it back."""
 
+import concurrent.futures
 import contextlib
 import time
 from collections.abc import Iterable
@@ -86,6 +87,19 @@ def successors(record: Record) -> tuple[list[Record], list[str]]:
     return [each for each in (state.load(record.name), *found) if each and each.succeeds(record)], unseen
 
 
+def _boot(record: Record, stages: Stages, deadline: float | None) -> None:
+    """From a thread, since a host may take minutes to answer. A release ends what that thread is waiting for."""
+    stages.begin("Booting")
+    pool = concurrent.futures.ThreadPoolExecutor(1)
+    booting = pool.submit(planner.provider_of(record).boot, record)
+    pool.shutdown(wait=False)
+    while concurrent.futures.wait([booting], timeout=0.25).not_done:
+        stages.draw()
+        if deadline and time.monotonic() > deadline:
+            raise LaunchError(f"The hosts of {record.name} have not answered.", "allow longer with --timeout.")
+    booting.result()
+
+
 def wait_until_running(record: Record, stages: Stages, deadline: float | None) -> None:
     provider = planner.provider_of(record)
     started = impatient_since = answered = time.monotonic()
@@ -97,8 +111,7 @@ def wait_until_running(record: Record, stages: Stages, deadline: float | None) -
                 raise
             found = Condition("pending", error.cause)
         if found.state == "running":
-            stages.begin("Booting")
-            return provider.boot(record)
+            return _boot(record, stages, deadline)
         if found.state != "pending":
             raise found.error or LaunchError(
                 f"{record.name} did not start. {found.detail}", "mend that cause and launch again."

@@ -85,10 +85,7 @@ class World:
         self.notebooks[who] = self._notebook()
 
     def kill_host(self, rank):
-        for process in processes.find(f"{self.record.id}/{rank}"):
-            with contextlib.suppress(psutil.Error):
-                if "lease" not in str(process.cmdline()):
-                    process.kill()
+        processes.end(f"{self.record.id}/{rank}")
         self.injected["host kill"] += 1
 
     def _inject(self, faults):

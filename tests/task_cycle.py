@@ -11,14 +11,14 @@ from tests.support import acc, wait_for
 EXAMPLE = Path(__file__).parent.parent / "examples" / "tpu_digits"
 
 
-def run_example(s3, flags, *, devices, folder=None, while_up=lambda: None):
-    """With a `folder`, the task is a copy there that rehearses, since the hosts have no TPU."""
+def run_example(s3, flags, *, devices, while_up=lambda: None):
+    """It rehearses, since the hosts have no TPU."""
     task, bucket = EXAMPLE / "task.yaml", s3.new_name()
-    if folder:
-        (task := folder / "task.yaml").write_text((EXAMPLE / "task.yaml").read_text() + "simulate: true\n")
     envs = storage.MIRRORS | {"BUCKET": bucket, "AWS_ENDPOINT_URL": s3.endpoint}
     options = [*(f"--env={name}={value}" for name, value in envs.items()), *(f"--secret={name}" for name in s3.keys)]
-    launch = acc("launch", task, "-y", *flags, *options, cwd=EXAMPLE, env=os.environ | s3.keys, check=False)
+    launch = acc(
+        "launch", task, "-y", "--simulate", *flags, *options, cwd=EXAMPLE, env=os.environ | s3.keys, check=False
+    )
     assert launch.returncode == 0 and "held-out digits are read correctly" in launch.stdout, (
         launch.stdout + launch.stderr
     )

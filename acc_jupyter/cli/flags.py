@@ -61,7 +61,7 @@ def chooses_resources(flags: Mapping[str, Any]) -> bool:
 
 def load(file: Path | None, words: list[str], flags: Mapping[str, Any], **more: object) -> spec.Spec:
     """`flags` are a verb's parameters, of which those named as a spec's keys win over the file."""
-    overrides = {key: flags.get(key) for key in (*_RESOURCES, *_WITHOUT_EFFECT, "workdir")}
+    overrides = {key: flags.get(key) for key in (*_RESOURCES, *_WITHOUT_EFFECT, "workdir", "simulate")}
     overrides |= {key: "" for key in _RESETTABLE if str(overrides[key] or "").lower() == "none"}
     overrides["run"] = command(words) if words and not file else None
     for key, flag in (("envs", "env"), ("secrets", "secret")):

@@ -39,6 +39,7 @@ def launch(
     instance_type: Annotated[str | None, typer.Option("-t", "--instance-type")] = None,
     image_id: str | None = None,
     use_spot: Annotated[bool | None, typer.Option("--use-spot/--no-use-spot")] = None,
+    simulate: Annotated[bool | None, typer.Option("--simulate", help="Rehearse with CPU devices.")] = None,
     workdir: flags.Workdir = None,
     env: flags.Envs = None,
     env_file: flags.EnvFile = None,

@@ -101,6 +101,8 @@ class Provider(ABC):
     """Which of `planner.PROVIDER_KEYS` it acts on. A spec that states another is refused, or gets a notice."""
     one_machine: ClassVar[bool] = False
     """Its hosts are processes on this machine."""
+    billed: ClassVar[bool] = True
+    """If not, a recovery goes on without a host that cannot be reached, and leaves it to its lease."""
 
     def __init__(self, config: Config) -> None:
         self.config = config

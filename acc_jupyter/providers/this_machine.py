@@ -13,7 +13,7 @@ import msgspec
 import psutil
 
 from acc_jupyter import state
-from acc_jupyter.errors import InfraError
+from acc_jupyter.errors import InfraError, Unavailable
 from acc_jupyter.hardware import Shape
 from acc_jupyter.providers import boot, targets
 from acc_jupyter.providers.base import Condition, Offer, Provider
@@ -142,11 +142,18 @@ class ThisMachine(Provider):
                     if rank == 0 or not alive
                     else Condition("failed", f"Rank {rank}: {reason}")
                 )
-        return (
-            Condition("running")
-            if alive
-            else Condition("gone", "Its processes are gone, as after a restart of this machine.")
-        )
+        if not alive:
+            reason = "Its processes are gone, as after a restart of this machine."
+            return Condition(
+                "gone", reason, Unavailable(reason, "launch again.") if self._folder(record).exists() else None
+            )
+        for rank in range(record.site.hosts):
+            with contextlib.suppress(FileNotFoundError):  # it has not booted yet
+                # Only a host whose lease is overdue is worth a look at every process.
+                overdue = time.time() - (self._folder(record) / str(rank) / "lease").stat().st_mtime > 2
+                if overdue and not processes.find(f"{record.id}/{rank}"):
+                    return Condition("failed", f"Rank {rank}: all its processes are gone.")
+        return Condition("running")
 
     def connect(self, record: Record) -> socket.socket:
         return socket.create_connection((LOOPBACK, record.site.port), timeout=10)

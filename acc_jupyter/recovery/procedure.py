@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 import filelock
 
-from acc_jupyter import lifecycle, state
+from acc_jupyter import lifecycle, planner, state
 from acc_jupyter.cluster import Cluster
 from acc_jupyter.display import screen
 from acc_jupyter.display.stages import Stages
@@ -136,7 +136,12 @@ class Procedure:
             raise InfraError(unseen[0], "mend that.")
         self._rebuilding = self._rebuilding or self._prepare()
         self._progress.begin("Releasing what is left")
-        lifecycle.release(self._lost, self._loss.reason, lost=True)
+        try:
+            lifecycle.release(self._lost, self._loss.reason, lost=True)
+        except InfraError:
+            if planner.provider_of(self._lost).billed:
+                raise
+            state.remove(self._lost, self._loss.reason)
         return self._rebuilding.attempt()
 
     def run(self, adopt: Callable[[Record], None]) -> None:

@@ -154,7 +154,7 @@ def from_python(value: object, *, final: bool = False) -> Node:
             return Node(entries, key=key, final=final)
         if isinstance(value, list | tuple):
             return Node([convert(item, key, depth + 1) for item in value], key=key, final=final)
-        return Node(_scalar(value, key), key=key, final=final)
+        return Node(_scalar(value, key), key=key, plain=isinstance(value, numbers.Real), final=final)
 
     try:
         return convert(value, "the spec", 0)

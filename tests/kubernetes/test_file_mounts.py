@@ -71,7 +71,7 @@ def test_skypilots_tpu_example_runs_on_other_tpus_than_it_names(admin, namespace
 
     flags = ["--infra", "k8s", "--gpus", "tpu-v5-lite-podslice:4", "--image-id", rig.IMAGE]
     with driver(admin, "s3"), nodes.real_slice(admin, hosts=1):
-        task_cycle.run_example(s3, flags, devices=4, folder=tmp_path, while_up=as_asked)
+        task_cycle.run_example(s3, flags, devices=4, while_up=as_asked)
     support.wait_for(lambda: not admin.items("PersistentVolume") + admin.items("PersistentVolumeClaim", namespace))
     assert admin.ours(namespace) == []
 

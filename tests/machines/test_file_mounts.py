@@ -54,7 +54,7 @@ def test_skypilots_tpu_example_runs_over_ssh_without_root(s3, pool, tmp_path, mo
     def nobody_else_sees_it():
         vm.run("! test -L /results && ! grep fuse.rclone /proc/mounts")
 
-    task_cycle.run_example(s3, ["--infra", "ssh/a"], devices=8, folder=tmp_path, while_up=nobody_else_sees_it)
+    task_cycle.run_example(s3, ["--infra", "ssh/a"], devices=8, while_up=nobody_else_sees_it)
     support.wait_for(lambda: leftovers(pool) == [])
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from acc_jupyter.errors import Unavailable
+from acc_jupyter.errors import LaunchError, Unavailable
 from acc_jupyter.providers.base import Condition
 from acc_jupyter.providers.gcp import orders
 from acc_jupyter.providers.gcp.api import Api
@@ -64,7 +64,7 @@ def _of_queued(api: Api, record: Record) -> Condition:
             return Condition("failed", error.cause, error)
         case "SUSPENDING" | "SUSPENDED":
             by_google = queued.state.state_initiator.name == "SERVICE"
-            return _taken_away(_TAKEN_AWAY["PREEMPTED"] if by_google else "The TPU was deleted from outside.")
+            return _taken_away(_TAKEN_AWAY["PREEMPTED"]) if by_google else _deleted("The TPU was deleted from outside.")
         case "PROVISIONING":
             return Condition("pending", "The queued resource is granted, and being provisioned.", patient=True)
         case _:
@@ -76,7 +76,7 @@ def _of_nodes(api: Api, record: Record) -> Condition:
     if not nodes:
         return Condition("gone")
     if len(nodes) < record.site.num_nodes:
-        return _taken_away("One of the slices has been deleted.")
+        return _deleted("One of the slices has been deleted.")
     for node in nodes:
         if node.state.name in _TAKEN_AWAY:
             return _taken_away(_TAKEN_AWAY[node.state.name])
@@ -88,6 +88,10 @@ def _of_nodes(api: Api, record: Record) -> Condition:
         if node.health.name == "UNHEALTHY_MAINTENANCE":
             return Condition("pending", "The TPU is under maintenance.")
     return Condition("running")
+
+
+def _deleted(reason: str) -> Condition:
+    return Condition("failed", reason, LaunchError(reason, "launch it again."))
 
 
 def _taken_away(reason: str) -> Condition:

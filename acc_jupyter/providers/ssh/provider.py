@@ -22,6 +22,7 @@ from acc_jupyter.spec import Resources, Spec
 
 class Ssh(Provider):
     honours = frozenset({"cpus", "memory", "multi_host"})
+    billed = False
 
     def check(self) -> list[Check]:
         if not shutil.which("ssh"):

@@ -136,6 +136,7 @@ class Fleet:
             for step in self._rounds.values():
                 if member in step.waiting:
                     peer.write(step.message)
+            self.renew(member)
 
         def closed(peer: Peer) -> None:
             if member.peer is peer:
