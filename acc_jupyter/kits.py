@@ -5,16 +5,15 @@ import secrets
 import shutil
 import socket
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 import filelock
 import msgspec
 
 from acc_jupyter import state
 from acc_jupyter.errors import AccError
+from acc_jupyter.protocol import archives
 from acc_jupyter.protocol.recipes import Recipe, Standing
 from acc_jupyter.records import Record
 
@@ -58,20 +57,9 @@ class Kit:
     def blob(self, name: str) -> Path:
         return self._folder / f"{Path(name).name}.blob"
 
-    @contextlib.contextmanager
-    def writing(self, path: Path) -> Iterator[IO[bytes]]:
-        """Raises `FileNotFoundError` if the kit has been dropped."""
-        draft = path.with_suffix(f".{time.time_ns()}.draft")
-        try:
-            with draft.open("wb") as file:
-                yield file
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-
     def save(self, content: Recipe | Sighting) -> None:
-        with self.writing(self._folder / f"{type(content).__name__.lower()}.json") as file:
-            file.write(msgspec.json.encode(content))
+        """Raises `FileNotFoundError` if the kit has been dropped."""
+        archives.save(msgspec.json.encode(content), self._folder / f"{type(content).__name__.lower()}.json")
         if isinstance(content, Recipe):
             for blob in set(self._folder.glob("*.blob")) - set(map(self.blob, content.blobs())):
                 if time.time() - blob.stat().st_mtime > 60:  # another process may be about to name it

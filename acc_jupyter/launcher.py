@@ -10,18 +10,16 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from importlib.metadata import version
 from pathlib import Path
 
 import msgspec
 
-from acc_jupyter import differences, lifecycle, mounts, planner, state
+from acc_jupyter import differences, lifecycle, mounts, planner, state, terms
 from acc_jupyter.cluster import Cluster
 from acc_jupyter.display import screen
 from acc_jupyter.display.stages import Stages
 from acc_jupyter.errors import AccError, LaunchError, NoCluster, QuotaExceeded, SpecError, Unavailable
 from acc_jupyter.link.workdir import Workdir
-from acc_jupyter.protocol import messages as m
 from acc_jupyter.protocol.recipes import Blueprint
 from acc_jupyter.protocol.site import Past, Site
 from acc_jupyter.providers.base import Offer
@@ -31,8 +29,6 @@ from acc_jupyter.spec import Infra, Spec
 
 _RETRY_S = 30
 _NO_PAST = Past()
-_AFTER_JOBS_S = 60
-"""`autostop: 0` ends a cluster with its job. This is its idle time if the job is never submitted."""
 
 
 def default_name() -> str:
@@ -108,7 +104,9 @@ class Launch:
             port=free_port(),
             one_machine=provider.one_machine,
             idle_s=spec.autostop.idle_s,
-            time_limit_s=min(filter(None, [spec.time_limit_s, self._budget_s(offer.price, self._past)]), default=None),
+            time_limit_s=min(
+                filter(None, [spec.time_limit_s, terms.budget_s(spec, offer.price, self._past)]), default=None
+            ),
             past=self._past,
             infra=offer.infra,
             owner=provider.owner(),
@@ -139,15 +137,6 @@ class Launch:
         provider.create(record, spec, offer)
         state.update(record)
         return record
-
-    def _budget_s(self, price: float | None, past: Past) -> float | None:
-        if self._spec.budget is not None and price is None:
-            raise SpecError(
-                f"The price of {self._name} is not known, so `budget` could not be enforced.", "use `time_limit`."
-            )
-        if self._spec.budget is None or not price:
-            return None
-        return past.used_s + (self._spec.budget - past.spent) / price * 3600
 
     @contextlib.contextmanager
     def all_or_nothing(self) -> Iterator[None]:
@@ -261,28 +250,8 @@ class Launch:
         cluster.keep_in_step(spec.workdir)
         if self.created:
             cluster.note_places(self._recover_in())
-        framework = spec.framework
-        if record.site.shape.name == "Inferentia" and not record.site.simulate and framework == "jax":
-            framework = "none"
-            screen.notice("Inferentia (Inf1) has no JAX, so this cluster runs jobs and plain Python.")
         placed, files = mounts.shipment(spec, record)
-        workload = m.Workload(
-            framework=framework,
-            python=spec.python,
-            jax_version=version("jax"),
-            pip=spec.pip,
-            setup=spec.setup,
-            envs=spec.envs,
-            secret_names=tuple(spec.secrets),
-            mounts=placed,
-        )
-        limits = m.Limits(
-            idle_s=_AFTER_JOBS_S if spec.autostop.idle_s == 0 else spec.autostop.idle_s,
-            keep_disk=not spec.autostop.down and planner.provider_of(record).can_stop(record),
-            hook=spec.autostop.hook,
-            time_s=spec.time_limit_s,
-            budget_s=self._budget_s(record.price, record.site.past),
-        )
+        workload, limits = terms.workload(spec, record.site, placed), terms.limits(spec, record)
         values = {name: secret.get_secret_value() for name, secret in spec.secrets.items()}
         try:
             cluster.setting_up = self.created is not None

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import filelock
 
-from acc_jupyter import planner, state
+from acc_jupyter import planner, state, threads
 from acc_jupyter.display.stages import Stages
 from acc_jupyter.errors import AccError, InfraError, LaunchError, NoCluster, Unavailable
 from acc_jupyter.kits import Kit
@@ -90,9 +90,7 @@ def successors(record: Record) -> tuple[list[Record], list[str]]:
 def _boot(record: Record, stages: Stages, deadline: float | None) -> None:
     """From a thread, since a host may take minutes to answer. A release ends what that thread is waiting for."""
     stages.begin("Booting")
-    pool = concurrent.futures.ThreadPoolExecutor(1)
-    booting = pool.submit(planner.provider_of(record).boot, record)
-    pool.shutdown(wait=False)
+    booting = threads.start(planner.provider_of(record).boot, record)
     while concurrent.futures.wait([booting], timeout=0.25).not_done:
         stages.draw()
         if deadline and time.monotonic() > deadline:

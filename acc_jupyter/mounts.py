@@ -19,12 +19,11 @@ from acc_jupyter.records import Record
 from acc_jupyter.session import Cargo
 from acc_jupyter.spec import Spec
 from acc_jupyter.spec.models import FileMount
+from acc_jupyter.units import counted, some
 
-_NAMES_SHOWN = 3
 
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:_NAMES_SHOWN]) + f" and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)
+def _may_change_cloud(spec: Spec) -> bool:
+    return len({str(infra) if infra.kind == "k8s" else infra.kind for _, infra in planner.places(spec)}) > 1
 
 
 def _sources(entry: FileMount) -> Sources:
@@ -44,9 +43,10 @@ def check(spec: Spec) -> None:
         _sources(entry)
         if not buckets.is_named(entry):
             continue
-        if not entry.store and len(kinds) > 1:  # a recovery elsewhere would find an empty bucket of the same name
+        # A recovery elsewhere would find an empty bucket of the same name.
+        if not entry.store and (len(kinds) > 1 or (spec.recover and _may_change_cloud(spec))):
             raise SpecError(
-                f"The bucket {entry.name} has no `store`, and the spec names several infra.",
+                f"The bucket {entry.name} has no `store`, and the spec may run on several infra.",
                 "add `store: s3` or `store: gcs`.",
             )
         if kinds == {"aws"} and entry.store != "gcs" and not _ec2_may_have_keys(spec):
@@ -68,7 +68,7 @@ def shipment(spec: Spec, record: Record) -> tuple[tuple[Mount, ...], list[Cargo]
         entry = spec.file_mounts[mount.target]
         sources = _sources(entry)
         if left_out := [path.name for path in sources.ignored]:
-            screen.notice(f"{mount.target} leaves out {_some(left_out)}, as .skyignore or .gitignore says.")
+            screen.notice(f"{mount.target} leaves out {some(left_out)}, as .skyignore or .gitignore says.")
         if mount.named:
             _fill_bucket(spec, record, mount, sources)
         local[msgspec.structs.replace(mount, version=sources.version) if mount.mode == "copy" else mount] = sources
@@ -86,8 +86,8 @@ def _fill_bucket(spec: Spec, record: Record, mount: Mount, sources: Sources) -> 
     created = buckets.ensure(spec, mount, record)
     count, newer = buckets.upload(spec, mount, sources.entries) if sources.entries else (0, [])
     facts = [f"{mount.target} is {'a copy of ' * (mount.mode == 'copy')}{mount.source}{', which is new' * created}."]
-    facts += [f"{count} file{'s' * (count > 1)} went to it."] * bool(count)
-    facts += [f"It has a newer {_some(newer)}, so yours was not sent."] * bool(newer)
+    facts += [f"{counted(count, 'file')} went to it."] * bool(count)
+    facts += [f"It has a newer {some(newer)}, so yours was not sent."] * bool(newer)
     despite = "" if spec.file_mounts[mount.target].persistent else ", despite `persistent: false`"
     screen.notice(f"{' '.join(facts)} The bucket is kept when the cluster ends{despite}.")
 

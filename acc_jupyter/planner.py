@@ -68,7 +68,7 @@ def in_parallel(ask: Callable[[_Item], _Answer], items: Iterable[_Item]) -> list
 def default_infra() -> list[Infra]:
     """What may be used without being named. It never includes a cloud that the user did not list."""
     found = {str(infra): infra for infra in config().infra}
-    for kind in providers.default_kinds():
+    for kind in providers.DEFAULT_KINDS:
         for place in provider(kind).default_places():
             found.setdefault(str(infra := Infra.parse(f"{kind}/{place}")), infra)
     return list(found.values())

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from acc_jupyter.errors import SpecError
 
@@ -67,7 +67,7 @@ def parse_hosts(text: str, count: int) -> list[int]:
             raise SpecError(f"{text.strip()[:40]!r} is not a list of hosts.", "write it as 0, 0,2-3 or all.")
         if last >= count:
             raise SpecError(
-                f"There is no host {last}: the cluster has {count} host{'s' * (count != 1)}.",
+                f"There is no host {last}: the cluster has {counted(count, 'host')}.",
                 f"choose from {format_hosts(range(count))}, or all.",
             )
         hosts.update(range(first, last + 1))
@@ -88,3 +88,11 @@ def format_hosts(hosts: Iterable[int]) -> str:
 def name_hosts(hosts: Collection[int]) -> str:
     """`host 1`, or `hosts 0,2-3`."""
     return f"host{'s' * (len(hosts) > 1)} {format_hosts(hosts)}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)

@@ -13,8 +13,11 @@ import pytest
 
 import acc_jupyter as acc
 from acc_jupyter import mounts, spec, state
+from acc_jupyter.protocol import archives
+from acc_jupyter.providers import buckets
 from acc_jupyter.remote import processes
 from acc_jupyter.remote.files import removal
+from acc_jupyter.remote.supervisor.work_folder import WorkFolder
 from tests import storage, support, task_cycle
 
 QUICK = {"infra": "local", "framework": "none", "ray": False, "name": "files"}
@@ -255,3 +258,44 @@ def test_clean_up_spares_whatever_is_mounted_in_our_folders(tmp_path):
 def test_entries_that_cannot_work_are_refused(placed, complaint):
     with pytest.raises(acc.SpecError, match=complaint):
         spec.load({"file_mounts": placed})
+
+
+def test_a_job_ends_despite_an_open_file_and_is_told_when_it_replaces_a_bucket(s3, signed_in, tmp_path, capsys):
+    name = s3.bucket()
+    cluster = acc.launch(**QUICK, file_mounts={"out": {"source": f"s3://{name}", "mode": "mount_cached"}})
+    cluster.run("log = open('out/log', 'w'); print('begun', file=log, flush=True)")
+    assert job(cluster, "echo 1 >out/result") == 0 and s3.contents(name) == {"result": "1\n"}
+    assert job(cluster, "rm out; mkdir out; sleep 3") == 0
+    assert "out was replaced" in "".join(capsys.readouterr())
+
+
+def test_a_local_file_that_differs_from_a_newer_object_of_its_size_is_named(s3, signed_in, tmp_path, capsys):
+    large = "x" * (9 << 20)  # it goes in parts
+    for version in "12":
+        write(tmp_path, {f"v{version}/same": "s", f"v{version}/large": large, f"v{version}/shard": version})
+        for path in (tmp_path / f"v{version}").iterdir():
+            os.utime(path, (1, 1))
+    name, sent = s3.new_name(), []
+    for version in "12":
+        loaded = spec.load({"infra": "sim", "file_mounts": {"in": {"name": name, "source": f"v{version}"}}})
+        (mount,) = buckets.described(loaded, "s3")
+        buckets.reach(loaded, "s3", name).ensure("")
+        sent.append(buckets.upload(loaded, mount, archives.tree(tmp_path / f"v{version}")))
+    assert sent == [(3, []), (0, ["shard"])]
+
+
+def test_what_a_job_changes_from_file_to_folder_or_back_is_all_kept(tmp_path):
+    files = WorkFolder(write(tmp_path / "host" / "work", {"was-file": "", "was-folder/old": ""}))
+    files.snapshot(snapshot := tmp_path / "host" / "job-1")
+    files.lend(snapshot)
+    script = "rm -r was-*; mkdir was-file; echo 1 >was-file/a; echo 2 >was-folder; echo 3 >last"
+    subprocess.run(script, shell=True, cwd=snapshot, check=True)
+    assert files.take_back(snapshot) == ["job-1/was-folder"]
+    kept = {name: text for name, text in listing(files.root).items() if text}
+    assert kept == {"was-file/a": "1\n", "job-1/was-folder": "2\n", "last": "3\n"}
+
+
+def test_a_bucket_needs_its_store_where_a_recovery_could_change_clouds(acc_home):
+    state.folder("").joinpath("config.yaml").write_text("infra: [gcp, aws]")
+    with pytest.raises(acc.SpecError, match="has no `store`, and the spec may run on several infra"):
+        mounts.check(spec.load({"recover": True, "file_mounts": {"out": {"name": "new"}}}))

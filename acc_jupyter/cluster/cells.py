@@ -20,7 +20,7 @@ from acc_jupyter.link.connection import Call
 from acc_jupyter.protocol import messages as m
 from acc_jupyter.protocol.recipes import SetupCell
 from acc_jupyter.session import Cargo
-from acc_jupyter.units import format_hosts
+from acc_jupyter.units import counted, format_hosts
 
 LONGEST_CELL = 16 << 20
 
@@ -47,7 +47,7 @@ class Result:
         return self._printed("stderr")
 
     def __repr__(self) -> str:
-        return f"<result from {len(self.hosts)} host{'s' * (len(self.hosts) > 1)}: .stdout, .stderr, .values>"
+        return f"<result from {counted(len(self.hosts), 'host')}: .stdout, .stderr, .values>"
 
 
 def _in_background(run: Callable[[Callable[[Call], None]], object]) -> None:

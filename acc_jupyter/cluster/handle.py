@@ -1,16 +1,16 @@
 """The connection to one cluster, and what is known of its state."""
 
 import contextlib
-import contextvars
 import functools
 import threading
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from acc_jupyter import lifecycle, planner
+from acc_jupyter import lifecycle, planner, threads
 from acc_jupyter.cluster.guarding import Guarded
 from acc_jupyter.display import screen, views
 from acc_jupyter.display.table import Table, View
@@ -37,7 +37,8 @@ class Handle(View, Guarded):
         """Whether the latest `launch` made it, rather than found it."""
         self._owned_by_with: list[bool] = []
         self.released = self.setting_up = self.wants_ray = False
-        self._launching: tuple[threading.Thread, list[Exception]] | None = None
+        self._launching: Future[None] | None = None
+        self._launcher: threading.Thread | None = None
         self.job: views.Job | None = None
         """The job that the spec's `run` began."""
         self._session: Session | None = None
@@ -91,30 +92,25 @@ class Handle(View, Guarded):
 
     @property
     def session(self) -> Session:
-        if self._launching and (thread := self._launching[0]) is not threading.current_thread():
-            thread.join()
-            failures, self._launching = self._launching[1], None
-            if failures:
-                raise failures[0]
+        if (launching := self._launching) and self._launcher is not threading.current_thread():
+            failure, self._launching = launching.exception(), None
+            if failure:
+                raise failure
         return self.connect()
 
     def launch_in_background(self, finish: Callable[[], None]) -> None:
         """The first call that needs the cluster waits for this, and raises what it did."""
-        failures: list[Exception] = []
 
         def carry_on() -> None:
+            self._launcher = threading.current_thread()
             try:
                 finish()
             except Exception as error:
-                failures.append(error)
                 if not self.released:
                     screen.notice(f"The launch of {self.name} failed. {error}")
+                raise
 
-        self._launching = (
-            threading.Thread(target=contextvars.copy_context().run, args=(carry_on,), daemon=True),
-            failures,
-        )
-        self._launching[0].start()
+        self._launching = threads.start(carry_on)
 
     def connect(self) -> Session:
         with self._connecting:  # a live view asks from its own thread, even during a launch

@@ -13,8 +13,8 @@ from acc_jupyter.display import screen
 from acc_jupyter.errors import AccError
 from acc_jupyter.kits import Kit, Sighting, this_machine
 from acc_jupyter.link.connection import REACH_S
+from acc_jupyter.protocol import archives, recipes
 from acc_jupyter.protocol import messages as m
-from acc_jupyter.protocol import recipes
 from acc_jupyter.protocol.streams import Writer
 
 _RETIRE_S = 15
@@ -90,7 +90,7 @@ class Recipes(Handle):
 
     def _fetch(self, blob: str) -> None:
         if not (path := self.kit.blob(blob)).exists():
-            with self.kit.writing(path) as file:
+            with archives.replacing(path) as file:
                 while data := self.connect().link.ask(recipes.Fetch(blob, file.tell())):
                     file.write(data)
 
@@ -101,7 +101,7 @@ class Recipes(Handle):
         blob = hashlib.sha256(data).hexdigest()
         for offset in range(0, len(data), recipes.BLOB_CHUNK):
             self.connect().link.ask(recipes.Store(blob, offset, bytes(data[offset : offset + recipes.BLOB_CHUNK])))
-        with contextlib.suppress(FileNotFoundError), self.kit.writing(self.kit.blob(blob)) as file:
+        with contextlib.suppress(FileNotFoundError), archives.replacing(self.kit.blob(blob)) as file:
             file.write(data)
         return blob
 

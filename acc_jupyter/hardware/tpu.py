@@ -9,6 +9,9 @@ from acc_jupyter.errors import SpecError
 from acc_jupyter.hardware.shape import Shape
 
 PRICES_AS_OF = "2026-10"
+_GOOGLE = "0x1ae0"
+_BY_PCI_ID = {"0x005e": "v4", "0x0063": "v5e", "0x0062": "v5p", "0x006f": "v6e", "0x0076": "tpu7x"}
+_BY_SUBSYSTEM = {("0x0027", "0x004e"): "v2", ("0x0027", "0x004f"): "v3"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +23,6 @@ class Generation:
     aliases: tuple[str, ...] = ()
     gke_labels: tuple[str, ...]
     """Values of `cloud.google.com/gke-tpu-accelerator`, the usual one first."""
-    gke_machine_prefix: str | None
     cores_per_chip: int
     """The number in a slice's name counts cores."""
     devices_per_chip: int
@@ -38,43 +40,43 @@ GENERATIONS = {
     generation.name: generation
     for generation in (
         Generation(
-            name="v2", cloud_prefix="v2", ray_prefix="v2", gke_labels=(), gke_machine_prefix=None,
+            name="v2", cloud_prefix="v2", ray_prefix="v2", gke_labels=(),
             cores_per_chip=2, devices_per_chip=2, hbm_gib=16, dimensions=2, small_slices=(4,), most_chips=256,
             runtime_version="tpu-ubuntu2204-base", usd_per_chip_hour=None,
         ),
         Generation(
             name="v3", cloud_prefix="v3", ray_prefix="v3",
-            gke_labels=("tpu-v3-slice", "tpu-v3-device"), gke_machine_prefix="ct3p-hightpu",
+            gke_labels=("tpu-v3-slice", "tpu-v3-device"),
             cores_per_chip=2, devices_per_chip=2, hbm_gib=32, dimensions=2, small_slices=(4,), most_chips=1024,
             runtime_version="tpu-ubuntu2204-base", usd_per_chip_hour=None,
         ),
         Generation(
             name="v4", cloud_prefix="v4", ray_prefix="v4",
-            gke_labels=("tpu-v4-podslice",), gke_machine_prefix="ct4p-hightpu",
+            gke_labels=("tpu-v4-podslice",),
             cores_per_chip=2, devices_per_chip=1, hbm_gib=32, dimensions=3, small_slices=(4, 8, 16, 32),
             most_chips=4096, runtime_version="tpu-ubuntu2204-base", usd_per_chip_hour=3.22,
         ),
         Generation(
             name="v5e", cloud_prefix="v5litepod", ray_prefix="v5litepod", aliases=("v5lite", "v5-lite"),
-            gke_labels=("tpu-v5-lite-podslice", "tpu-v5-lite-device"), gke_machine_prefix="ct5lp-hightpu",
+            gke_labels=("tpu-v5-lite-podslice", "tpu-v5-lite-device"),
             cores_per_chip=1, devices_per_chip=1, hbm_gib=16, dimensions=2, small_slices=(1, 4, 8), most_chips=256,
             runtime_version="v2-alpha-tpuv5-lite", usd_per_chip_hour=1.20,
         ),
         Generation(
             name="v5p", cloud_prefix="v5p", ray_prefix="v5p",
-            gke_labels=("tpu-v5p-slice",), gke_machine_prefix="ct5p-hightpu",
+            gke_labels=("tpu-v5p-slice",),
             cores_per_chip=2, devices_per_chip=1, hbm_gib=95, dimensions=3, small_slices=(4, 8, 16, 32),
             most_chips=8960, runtime_version="v2-alpha-tpuv5", usd_per_chip_hour=4.20,
         ),
         Generation(
             name="v6e", cloud_prefix="v6e", ray_prefix="v6e", aliases=("trillium", "v6-lite"),
-            gke_labels=("tpu-v6e-slice",), gke_machine_prefix="ct6e-standard",
+            gke_labels=("tpu-v6e-slice",),
             cores_per_chip=1, devices_per_chip=1, hbm_gib=32, dimensions=2, small_slices=(1, 4, 8), most_chips=256,
             runtime_version="v2-alpha-tpuv6e", usd_per_chip_hour=2.70,
         ),
         Generation(
             name="tpu7x", cloud_prefix="tpu7x", ray_prefix="v7x", aliases=("ironwood",),
-            gke_labels=("tpu7x",), gke_machine_prefix="tpu7x-standard",
+            gke_labels=("tpu7x",),
             cores_per_chip=2, devices_per_chip=2, hbm_gib=192, dimensions=3, small_slices=(1, 4, 8, 16, 32),
             most_chips=9216, runtime_version=None, usd_per_chip_hour=12.00,
         ),
@@ -163,12 +165,6 @@ def cloud_type(shape: Shape) -> str:
     return f"{generation.cloud_prefix}-{shape.chips * generation.cores_per_chip}"
 
 
-def ray_pod_type(shape: Shape) -> str:
-    """The middle of Ray's `TPU-...-head` resource: `v6e-16`, `v7x-8`."""
-    generation = GENERATIONS[shape.family]
-    return f"{generation.ray_prefix}-{shape.chips * generation.cores_per_chip}"
-
-
 def gke_accelerator(shape: Shape) -> str | None:
     """The value of `cloud.google.com/gke-tpu-accelerator`, or None for v2, which GKE lacks."""
     if shape.name == "tpu-v3-8":
@@ -176,10 +172,8 @@ def gke_accelerator(shape: Shape) -> str | None:
     return next(iter(GENERATIONS[shape.family].gke_labels), None)
 
 
-def gke_machine_type(shape: Shape) -> str | None:
-    """The node pool's machine type, or None for v2, which GKE lacks."""
-    prefix = "ct3-hightpu" if shape.name == "tpu-v3-8" else GENERATIONS[shape.family].gke_machine_prefix
-    return prefix and f"{prefix}-{shape.chips_per_host}t"
+def family_on_pci(vendor: str, device: str, subsystem: str) -> str | None:
+    return (_BY_PCI_ID.get(device) or _BY_SUBSYSTEM.get((device, subsystem))) if vendor == _GOOGLE else None
 
 
 def usual_names() -> list[str]:

@@ -1,6 +1,5 @@
 """A shell on a host, over the cluster's own channel, so that it works on every infra."""
 
-import concurrent.futures
 import contextlib
 import os
 import shutil
@@ -8,6 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
+from acc_jupyter import threads
 from acc_jupyter.link.connection import Link
 from acc_jupyter.protocol.messages import Join, Shell
 from acc_jupyter.protocol.streams import new_stream
@@ -33,15 +33,7 @@ def shell(link: Link, hosts: list[int], command: str) -> int:
     size = shutil.get_terminal_size()
     request = Shell(new_stream(), command, (size.lines, size.columns) if os.isatty(0) else None)
     link.wait_until_up(60)
-    status: concurrent.futures.Future[dict[int, int]] = concurrent.futures.Future()
-
-    def ask() -> None:
-        try:
-            status.set_result(link.ask(request, hosts, timeout=_FOR_EVER_S))
-        except Exception as error:
-            status.set_exception(error)
-
-    threading.Thread(target=ask, daemon=True).start()
+    status = threads.start(link.ask, request, hosts, timeout=_FOR_EVER_S)
     with (
         link.dial(Join(request.stream, peers=1)) as stream,
         _raw_terminal() if request.terminal else contextlib.nullcontext(),
@@ -57,4 +49,4 @@ def shell(link: Link, hosts: list[int], command: str) -> int:
         while data := stream.recv(1 << 16):
             sys.stdout.buffer.write(data)
             sys.stdout.buffer.flush()
-    return next(iter(status.result().values()))
+    return int(next(iter(status.result().values())))

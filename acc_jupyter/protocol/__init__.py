@@ -1,1 +1,1 @@
-"""What the notebook and the hosts agree on. Both ends run these same files."""
+"""What the notebook and the hosts agree on. A launch ships these files to its hosts."""

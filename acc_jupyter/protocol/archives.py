@@ -1,5 +1,6 @@
 """Files and folders as tar streams, unpacked so that no file is ever seen half written."""
 
+import contextlib
 import os
 import secrets
 import shutil
@@ -52,15 +53,27 @@ def members(file: IO[bytes], root: Path) -> Iterator[tuple[Path, IO[bytes] | Non
             yield root / name, tar.extractfile(member), member.mode
 
 
-def place(content: IO[bytes], target: Path, mode: int) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
+@contextlib.contextmanager
+def replacing(target: Path, mode: int = 0o600) -> Iterator[IO[bytes]]:
+    """A file that takes the target's place once it is whole."""
     partial = target.with_name(f".acc-{secrets.token_hex(4)}.part")
     try:
         with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode & 0o777 | 0o600), "wb") as file:  # noqa: PTH123
-            shutil.copyfileobj(content, file, CHUNK_BYTES)
+            yield file
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def save(content: bytes, target: Path, mode: int = 0o600) -> None:
+    with replacing(target, mode) as file:
+        file.write(content)
+
+
+def place(content: IO[bytes], target: Path, mode: int) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(target, mode) as file:
+        shutil.copyfileobj(content, file, CHUNK_BYTES)
 
 
 def unpack(file: IO[bytes], name: str, destination: Path, *, into: bool) -> Path:

@@ -464,7 +464,7 @@ class Changed(Message):
 
 
 class Hold(Message):
-    """Ask Ray for the accelerators, or give them back. The answer says who else has them."""
+    """Ask Ray for the accelerators, or give them back. The answer is whether they are now as wanted."""
 
     wanted: bool
 

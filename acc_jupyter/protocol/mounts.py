@@ -6,6 +6,8 @@ from typing import Literal
 
 import msgspec
 
+STORES = {"gs": "gcs", "s3": "s3"}
+"""By the scheme of their addresses."""
 SKY_WORKDIR = "~/sky_workdir"
 DISPOSABLE = "ACC_DISPOSABLE"
 """Set by a provider on a machine that was made for the cluster, and so holds nothing of anyone else's."""
@@ -32,7 +34,7 @@ class Mount(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def store(self) -> str:
-        return {"gs": "gcs", "s3": "s3"}.get(self.source.partition("://")[0], "")
+        return STORES.get(self.source.partition("://")[0], "")
 
     @property
     def bucket(self) -> str:

@@ -14,6 +14,7 @@ from acc_jupyter.protocol.messages import Comm, Display, Said, Wire
 
 GREETING = b"acc\x01"
 """The last byte is the protocol's version."""
+HANDSHAKE_S = 15
 NONCE_BYTES = 16
 PROOF_BYTES = 32
 MAX_FRAME = 256 << 20
@@ -80,12 +81,12 @@ def read_exactly(sock: socket.socket, size: int) -> bytes:
     return data
 
 
-def authenticate(sock: socket.socket, key: bytes, hello: Wire, timeout: float = 15) -> socket.socket:
+def authenticate(sock: socket.socket, key: bytes, hello: Wire) -> socket.socket:
     """Prove the key to the hub, have it prove the same, and say what the connection is for. Closes it on failure."""
     try:
         if sock.family != socket.AF_UNIX:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        sock.settimeout(timeout)
+        sock.settimeout(HANDSHAKE_S)
         greeting = read_exactly(sock, len(GREETING) + NONCE_BYTES)
         if not greeting.startswith(GREETING[:-1]):
             raise ConnectionRefusedError("something else listens on the hub's port")

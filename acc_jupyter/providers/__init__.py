@@ -17,6 +17,8 @@ _BUILT_IN = {
     "gcp": "acc_jupyter.providers.gcp.provider:Gcp",
     "aws": "acc_jupyter.providers.aws.provider:Aws",
 }
+DEFAULT_KINDS = ("local", "k8s")
+"""Those that may have a place to consider unasked. Importing the others would only cost time."""
 _importing = threading.Lock()
 """Cloud clients change the warning filters as they load, and two at once let warnings through."""
 
@@ -28,11 +30,6 @@ def _targets() -> dict[str, str]:
 
 def kinds() -> list[str]:
     return list(_targets())
-
-
-def default_kinds() -> list[str]:
-    """Those that may have a place to consider unasked. Importing the others would only cost time."""
-    return [kind for kind in ("local", "k8s") if kind in _BUILT_IN]
 
 
 def provider(kind: str, config: Config) -> Provider:

@@ -7,10 +7,6 @@ from pathlib import Path
 from acc_jupyter import hardware
 from acc_jupyter.remote import gpus
 
-_GOOGLE = "0x1ae0"
-_TPU_BY_PCI_ID = {"0x005e": "v4", "0x0063": "v5e", "0x0062": "v5p", "0x006f": "v6e", "0x0076": "tpu7x"}
-_TPU_BY_SUBSYSTEM = {("0x0027", "0x004e"): "v2", ("0x0027", "0x004f"): "v3"}
-
 
 @dataclass(frozen=True)
 class LocalDevice:
@@ -27,7 +23,7 @@ def _tpus(sys_folder: Path) -> list[LocalDevice]:
         vendor, kind, subsystem = (
             (device / name).read_text().strip() for name in ("vendor", "device", "subsystem_device")
         )
-        if vendor == _GOOGLE and (family := _TPU_BY_PCI_ID.get(kind) or _TPU_BY_SUBSYSTEM.get((kind, subsystem))):
+        if family := hardware.tpu.family_on_pci(vendor, kind, subsystem):
             chips[family].add(device.name.rpartition(".")[0])  # a tpu7x chip is two functions of one device
     cores = {family: len(found) * hardware.tpu.GENERATIONS[family].cores_per_chip for family, found in chips.items()}
     return [LocalDevice(hardware.resolve(f"{family}-{count}").name, "tpu") for family, count in cores.items()]

@@ -23,6 +23,7 @@ from acc_jupyter.records import Record
 from acc_jupyter.recovery.losses import Loss
 from acc_jupyter.session import Cargo
 from acc_jupyter.spec import Spec
+from acc_jupyter.units import counted
 
 
 def spec_of(recipe: Recipe, known_secrets: Mapping[str, str]) -> Spec:
@@ -163,7 +164,7 @@ class Rebuilding:
         back = [
             *(f"`{key}`" for key in keys),
             "uploads" * (len(recipe.uploads) > len(not_uploaded)),
-            f"{replayed} set-up cell{'s' * (replayed > 1)}" * bool(replayed),
+            counted(replayed, "set-up cell") * bool(replayed),
             listed("job", list(restarted)) + ", from the start" * bool(restarted),
         ]
         lost = [

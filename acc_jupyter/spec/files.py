@@ -5,11 +5,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from acc_jupyter.protocol.mounts import SKY_WORKDIR, is_outside
+from acc_jupyter.protocol.mounts import SKY_WORKDIR, STORES, is_outside
 from acc_jupyter.spec.models import FileMount
 from acc_jupyter.spec.nodes import Node
 
-_STORES = {"gs": "gcs", "s3": "s3"}
 _BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]{0,221}", re.IGNORECASE | re.ASCII)
 
 
@@ -80,7 +79,7 @@ def _file_mount(target: str, entry: Node) -> FileMount:
     if "mode" in fields:
         values["mode"] = fields["mode"].choice(("copy", "mount", "mount_cached"))
     if "store" in fields:
-        values["store"] = fields["store"].choice(_STORES.values())
+        values["store"] = fields["store"].choice(STORES.values())
     if "name" in fields:
         values["name"] = fields["name"].text()
         if not _BUCKET.fullmatch(values["name"]):
@@ -96,7 +95,7 @@ def _file_mount(target: str, entry: Node) -> FileMount:
         return FileMount.model_construct(sources=tuple(str(_existing(item)) for item in sources), **values)
 
     scheme, _, rest = addresses[0].text().partition("://")
-    store = _STORES.get(scheme.lower())
+    store = STORES.get(scheme.lower())
     if store is None or not _BUCKET.fullmatch(rest.partition("/")[0]) or len(sources) > 1:
         raise addresses[0].error("A source is local files, or one bucket.", "write gs://BUCKET or s3://BUCKET.")
     if values.get("name", bucket := rest.partition("/")[0]) != bucket:

@@ -10,10 +10,11 @@ from acc_jupyter import api, hardware
 from acc_jupyter.display import choices
 from acc_jupyter.display.live import in_background
 from acc_jupyter.display.views import Option
-from acc_jupyter.display.views.listing import counted, hourly
+from acc_jupyter.display.views.listing import hourly
 from acc_jupyter.display.views.supply import known_sum
 from acc_jupyter.hardware import Shape
 from acc_jupyter.providers.base import Stock
+from acc_jupyter.units import counted
 from acc_jupyter.widgets import controls
 from acc_jupyter.widgets.parts import Messages, markup, set_visible
 

@@ -79,9 +79,12 @@ def test_skypilots_tpu_example_runs_on_other_tpus_than_it_names(admin, namespace
 def test_files_and_buckets_reach_pods_that_are_not_root(admin, namespace, s3, _plugins, tmp_path):
     (tmp_path / "data").mkdir()
     (tmp_path / "data" / "a").write_text("1")
+    (tmp_path / "data" / "results").mkdir()
+    (tmp_path / "data" / "results" / "b").write_text("an old copy, which must not replace the bucket's")
     bucket = s3.bucket({"in/b": "2"})
     placed = {"/data": "data", "/etc/a.conf": "data/a", "~/.netrc": "data/a", "/tmp/x/y": "data"}
     placed |= {"~/in": {"source": f"gs://{bucket}/in"}, "out": {"source": f"s3://{bucket}/out"}}
+    placed["/data/results"] = {"source": f"s3://{bucket}/in"}
     with driver(admin, "gcs"), driver(admin, "s3"):
         cluster = acc.launch(**QUICK, num_nodes=2, file_mounts=placed)
         script = "cd ~/sky_workdir; cat /data/a /etc/a.conf ~/.netrc /tmp/x/y/a ~/in/b >out/$SKYPILOT_NODE_RANK"

@@ -163,7 +163,7 @@ def check():
 def test_no_credentials_means_no_connection_at_all(amazon, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
-    monkeypatch.setattr(api, "_FIRMWARE_MAKER", Path("/nonexistent"))
+    monkeypatch.setattr("acc_jupyter.remote.files.credentials._FIRMWARE_FOLDER", Path("/nonexistent"))
     monkeypatch.setattr("socket.socket.connect", lambda *_: pytest.fail("It made a connection."))
     assert "aws configure" in check()
     with pytest.raises(InfraError, match="aws sso login --profile work"):

@@ -280,7 +280,7 @@ def check():
 
 def test_no_credentials_means_no_connection_at_all(google, monkeypatch):
     monkeypatch.delenv("GOOGLE_APPLICATION_CREDENTIALS")
-    monkeypatch.setattr("acc_jupyter.providers.gcp.credentials._FIRMWARE_NAME", Path("/nonexistent"))
+    monkeypatch.setattr("acc_jupyter.remote.files.credentials._FIRMWARE_FOLDER", Path("/nonexistent"))
     monkeypatch.setattr("socket.socket.connect", lambda *_: pytest.fail("It made a connection."))
     assert "gcloud auth application-default login" in check()
 

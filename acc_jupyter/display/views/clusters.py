@@ -4,8 +4,8 @@ import html
 from dataclasses import dataclass
 
 from acc_jupyter.display.table import Badge, Bar, Table, Tone, View
-from acc_jupyter.display.views.listing import Listing, counted, filled, hourly
-from acc_jupyter.units import format_duration
+from acc_jupyter.display.views.listing import Listing, filled, hourly
+from acc_jupyter.units import counted, format_duration
 
 _TONES: dict[str, Tone] = {
     "running": "good",

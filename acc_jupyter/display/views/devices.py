@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from acc_jupyter.display import topology
 from acc_jupyter.display.table import Bar, Table
-from acc_jupyter.display.views.listing import MOST_ROWS, Listing, counted, filled
+from acc_jupyter.display.views.listing import MOST_ROWS, Listing, filled
 from acc_jupyter.errors import SpecError
 from acc_jupyter.hardware import resolve
-from acc_jupyter.units import format_bytes, format_hosts
+from acc_jupyter.units import counted, format_bytes, format_hosts
 
 _NEARLY_FULL = 0.9
 

@@ -13,10 +13,6 @@ MOST_ROWS = 32
 """A longer listing is summarised, with its rows on demand."""
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def hourly(price: float | None) -> str:
     return "unknown" if price is None else f"${price:,.2f}/h" if price else "free"
 

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from acc_jupyter.display.table import Badge, Bar, Table, Tone
-from acc_jupyter.display.views.listing import MOST_ROWS, Listing, counted, filled, hourly
+from acc_jupyter.display.views.listing import MOST_ROWS, Listing, filled, hourly
 from acc_jupyter.providers.base import Check, NodeStock, Stock
+from acc_jupyter.units import counted
 
 _SUPPLY_TONES: dict[str, Tone] = {"free": "good", "scalable": "good", "unknown": "quiet", "busy": "wait"}
 

@@ -6,7 +6,6 @@ import os
 import re
 import threading
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import boto3
@@ -17,10 +16,10 @@ from botocore.parsers import ResponseParserError
 
 from acc_jupyter.errors import SpecError
 from acc_jupyter.providers.aws import failures
+from acc_jupyter.remote.files.credentials import on_cloud
 
 CALL_SECONDS = 20.0
 _USUAL_REGION = "us-east-1"
-_FIRMWARE_MAKER = Path("/sys/class/dmi/id/sys_vendor")
 _making_clients = threading.Lock()
 """Clients may be shared between threads, but sessions may not."""
 
@@ -28,7 +27,7 @@ _making_clients = threading.Lock()
 @functools.cache
 def _session(profile: str | None, environment: frozenset[tuple[str, str]]) -> Any:
     core = botocore.session.Session(profile=profile)
-    if not _on_ec2():
+    if not on_cloud("s3", os.environ):
         core.get_component("credential_provider").remove("iam-role")
     return boto3.Session(botocore_session=core)
 
@@ -42,11 +41,6 @@ def _client(session: Any, service: str, region: str) -> Any:
         defaults_mode="standard",  # `auto` would ask the metadata server.
     )
     return session.client(service, region, config=config)
-
-
-def _on_ec2() -> bool:
-    named = "AWS_EC2_METADATA_SERVICE_ENDPOINT" in os.environ
-    return named or (_FIRMWARE_MAKER.exists() and "Amazon" in _FIRMWARE_MAKER.read_text())
 
 
 def where(**values: str | list[str]) -> list[dict[str, Any]]:

@@ -10,13 +10,13 @@ from typing import Protocol
 
 from acc_jupyter.errors import InfraError, SpecError
 from acc_jupyter.protocol.archives import Entry
-from acc_jupyter.protocol.mounts import Mount
+from acc_jupyter.protocol.mounts import STORES, Mount
 from acc_jupyter.records import Record
 from acc_jupyter.remote.files import credentials
 from acc_jupyter.spec import Spec
 from acc_jupyter.spec.models import FileMount
 
-_SCHEMES = {"gcs": "gs", "s3": "s3"}
+_SCHEMES = {store: scheme for scheme, store in STORES.items()}
 _CLOUDS = {"gcs": "gcp", "s3": "aws"}
 
 
@@ -24,8 +24,11 @@ class Bucket(Protocol):
     def ensure(self, region: str) -> bool:
         """Returns whether it had to be created."""
 
-    def listing(self) -> dict[str, tuple[int, float]]:
-        """Each object's size and time."""
+    def listing(self) -> dict[str, tuple[int, float, str]]:
+        """Each object's size, time and checksum."""
+
+    def checksum(self, path: Path) -> str:
+        """What the listing would give, had `put` sent it."""
 
     def put(self, name: str, path: Path) -> None: ...
 
@@ -90,10 +93,10 @@ def upload(spec: Spec, mount: Mount, entries: Sequence[Entry]) -> tuple[int, lis
     bucket = reach(spec, mount.store, mount.bucket)
     there, stale, newer = bucket.listing(), {}, []
     for name, path in [entry for entry in entries if entry[1].is_file()]:
-        size, written = there.get(name, (0, -math.inf))
+        size, written, checksum = there.get(name, (0, -math.inf, ""))
         if (status := path.stat()).st_mtime >= written:
             stale[name] = path
-        elif status.st_size != size:
+        elif status.st_size != size or bucket.checksum(path) != checksum:
             newer.append(name)
     pool = concurrent.futures.ThreadPoolExecutor(8)
     try:

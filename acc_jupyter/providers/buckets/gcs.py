@@ -1,6 +1,8 @@
 """A bucket of Cloud Storage."""
 
+import base64
 import contextlib
+import hashlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -33,9 +35,13 @@ class Bucket:
                 self._client.create_bucket(self._bucket, location=region or None)
                 return True
 
-    def listing(self) -> dict[str, tuple[int, float]]:
+    def listing(self) -> dict[str, tuple[int, float, str]]:
         with self._translated():
-            return {blob.name: (blob.size, blob.updated.timestamp()) for blob in self._bucket.list_blobs()}
+            return {b.name: (b.size, b.updated.timestamp(), b.md5_hash) for b in self._bucket.list_blobs()}
+
+    def checksum(self, path: Path) -> str:
+        with path.open("rb") as file:
+            return base64.b64encode(hashlib.file_digest(file, "md5").digest()).decode()
 
     def put(self, name: str, path: Path) -> None:
         with self._translated():

@@ -1,12 +1,14 @@
 """A bucket of S3, or of a server that speaks its protocol."""
 
 import contextlib
+import hashlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import boto3
 import botocore.session
 from boto3.exceptions import Boto3Error
+from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
@@ -49,10 +51,19 @@ class Bucket:
                 self._client.create_bucket(Bucket=self._name, **({} if region == _REGION_WITH_NO_NAME else where))
             return True
 
-    def listing(self) -> dict[str, tuple[int, float]]:
+    def listing(self) -> dict[str, tuple[int, float, str]]:
         with self._translated():
             found = self._client.get_paginator("list_objects_v2").paginate(Bucket=self._name).search("Contents[]")
-            return {one["Key"]: (one["Size"], one["LastModified"].timestamp()) for one in found if one}
+            return {o["Key"]: (o["Size"], o["LastModified"].timestamp(), o["ETag"].strip('"')) for o in found if o}
+
+    def checksum(self, path: Path) -> str:
+        """An ETag is the MD5 of a small object, and of a large one that of its parts' MD5s, with their count."""
+        settings = TransferConfig()
+        with path.open("rb") as file:
+            if path.stat().st_size < settings.multipart_threshold:
+                return hashlib.file_digest(file, "md5").hexdigest()
+            parts = [hashlib.md5(part).digest() for part in iter(lambda: file.read(settings.multipart_chunksize), b"")]
+        return f"{hashlib.md5(b''.join(parts)).hexdigest()}-{len(parts)}"
 
     def put(self, name: str, path: Path) -> None:
         with self._translated():

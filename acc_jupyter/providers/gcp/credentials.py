@@ -10,10 +10,10 @@ from google.auth.exceptions import GoogleAuthError, TransportError
 from google.auth.transport.requests import Request
 
 from acc_jupyter.errors import InfraError
+from acc_jupyter.remote.files.credentials import on_cloud
 
 LOG_IN = "run `gcloud auth application-default login`."
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
-_FIRMWARE_NAME = Path("/sys/class/dmi/id/product_name")
 _REFRESH_SECONDS = 10
 
 
@@ -22,7 +22,7 @@ def current() -> tuple[Any, str | None]:
     gcloud = Path(os.environ.get("CLOUDSDK_CONFIG") or Path.home() / ".config" / "gcloud")
     named = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")
     file = Path(named or gcloud / "application_default_credentials.json")
-    if not (named or file.exists() or _on_google_cloud()):
+    if not (named or file.exists() or on_cloud("gcs", os.environ)):
         raise InfraError("There are no Google Cloud credentials on this computer.", LOG_IN)
     try:
         credentials, project = _load(file, file.stat().st_mtime_ns if file.exists() else 0)
@@ -40,7 +40,3 @@ def current() -> tuple[Any, str | None]:
 def _load(file: Path, changed: int) -> tuple[Any, str | None]:
     """The arguments are the cache's key, so that logging in again needs no restart of the notebook."""
     return google.auth.default(_SCOPES)
-
-
-def _on_google_cloud() -> bool:
-    return "GCE_METADATA_HOST" in os.environ or (_FIRMWARE_NAME.exists() and "Google" in _FIRMWARE_NAME.read_text())

@@ -4,6 +4,7 @@ import base64
 import json
 import math
 import os
+import ssl
 import subprocess
 from dataclasses import dataclass
 from datetime import datetime
@@ -28,6 +29,15 @@ class Session:
         return {one["key"]: one["value"] for one in self.configuration.auth_settings().values() if one["value"]}
 
 
+def _accept_what_kubectl_does(options: dict[str, Any]) -> None:
+    """From Python 3.13 a certificate needs key identifiers, which those of older clusters lack."""
+    if options.get("ca_certs") and options.get("cert_reqs") == ssl.CERT_REQUIRED:
+        context = options["ssl_context"] = ssl.create_default_context(cafile=options.pop("ca_certs"))
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if certificate := options.pop("cert_file", None):
+            context.load_cert_chain(certificate, options.pop("key_file", None))
+
+
 def sign_in(context: Context) -> Session:
     from kubernetes import client, config
     from kubernetes.client.rest import RESTClientObject
@@ -39,7 +49,9 @@ def sign_in(context: Context) -> Session:
             config.load_incluster_config(configuration)
         else:
             expires = _load_kubeconfig(context, configuration)
-        return Session(configuration, RESTClientObject(configuration).pool_manager, expires)
+        pool = RESTClientObject(configuration).pool_manager
+        _accept_what_kubectl_does(pool.connection_pool_kw)
+        return Session(configuration, pool, expires)
     except (config.ConfigException, OSError, ValueError, KeyError) as error:
         raise InfraError(
             f"{context.infra} cannot be used: {error}", "repair this context in your kubeconfig."

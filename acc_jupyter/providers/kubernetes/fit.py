@@ -27,6 +27,7 @@ from acc_jupyter.providers.kubernetes.placement import Demand, untolerated
 from acc_jupyter.providers.kubernetes.survey import Machine, Survey, tally
 from acc_jupyter.providers.kubernetes.targets import Candidate
 from acc_jupyter.spec import Resources, Spec
+from acc_jupyter.units import counted
 
 
 def offer(api: Api, spec: Spec, resources: Resources) -> Offer:
@@ -147,7 +148,7 @@ class _Fit:
             return f"Its nodes are unknown without {self.survey.blind_spot}."
         if best is None:
             return f"No node has {inventory.spelled_out(shape) if shape.kind == 'tpu' else shape.name}."
-        needed = f"{wanted} {'slice' if shape.kind == 'tpu' else 'host'}{'s' * (wanted != 1)}"
+        needed = counted(wanted, "slice" if shape.kind == "tpu" else "host")
         return f"{shape.label} needs {needed}, and there is room for {room.now}{room.why_not and ': '}{room.why_not}."
 
     def _instead(self) -> str:

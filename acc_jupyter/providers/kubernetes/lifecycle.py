@@ -8,11 +8,12 @@ from typing import Any
 import msgspec
 import tenacity
 
+from acc_jupyter import threads
 from acc_jupyter.errors import AccError, LaunchError, QuotaExceeded, SpecError
 from acc_jupyter.protocol.site import ray_token
 from acc_jupyter.providers import boot
 from acc_jupyter.providers.base import Offer
-from acc_jupyter.providers.kubernetes import condition, hosts, kuberay, kueue, request, storage, threads
+from acc_jupyter.providers.kubernetes import condition, hosts, kuberay, kueue, request, storage
 from acc_jupyter.providers.kubernetes.api import Api, Ref, Refused, unless
 from acc_jupyter.providers.kubernetes.names import ID, OWNER, RANK, Names, owner_label, ref
 from acc_jupyter.providers.kubernetes.objects import Named, Pod, Secret

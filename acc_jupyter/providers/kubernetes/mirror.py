@@ -8,8 +8,8 @@ from typing import Generic, TypeVar
 
 import msgspec
 
+from acc_jupyter import threads
 from acc_jupyter.errors import InfraError
-from acc_jupyter.providers.kubernetes import threads
 from acc_jupyter.providers.kubernetes.api import Api, Ref
 from acc_jupyter.providers.kubernetes.objects import Named, PageMeta, Part
 

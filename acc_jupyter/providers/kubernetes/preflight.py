@@ -1,7 +1,8 @@
 """What must hold in a namespace before anything is created there."""
 
+from acc_jupyter import threads
 from acc_jupyter.errors import InfraError, SpecError
-from acc_jupyter.providers.kubernetes import names, threads
+from acc_jupyter.providers.kubernetes import names
 from acc_jupyter.providers.kubernetes.api import Api, Refused
 from acc_jupyter.providers.kubernetes.objects import Named, Part
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import msgspec
 
+from acc_jupyter import threads
 from acc_jupyter.errors import InfraError, SpecError
 from acc_jupyter.protocol.mounts import Mount
 from acc_jupyter.providers import buckets
-from acc_jupyter.providers.kubernetes import pod_config, threads
+from acc_jupyter.providers.kubernetes import pod_config
 from acc_jupyter.providers.kubernetes.api import Api, Ref, Refused
 from acc_jupyter.providers.kubernetes.names import Names
 from acc_jupyter.providers.kubernetes.objects import Named

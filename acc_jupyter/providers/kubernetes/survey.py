@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from acc_jupyter import threads
 from acc_jupyter.hardware import Shape
-from acc_jupyter.providers.kubernetes import devices, threads
+from acc_jupyter.providers.kubernetes import devices
 from acc_jupyter.providers.kubernetes import labels as known
 from acc_jupyter.providers.kubernetes.api import Api, Ref, unless
 from acc_jupyter.providers.kubernetes.devices import Devices
 from acc_jupyter.providers.kubernetes.mirror import Mirror
 from acc_jupyter.providers.kubernetes.objects import Node, Tenant, amount
+from acc_jupyter.units import counted
 
 NODES, ALL_PODS = Ref("nodes"), Ref("pods")
 _HOLDING = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
@@ -127,5 +129,5 @@ def take(api: Api, fresh: bool = False) -> Survey:
 def tally(reasons: Iterable[str], noun: str) -> str:
     """`2 nodes not ready, 1 node cordoned`."""
     counts = Counter(filter(None, reasons))
-    parts = [f"{count} {noun}{'s' * (count != 1)} {reason}" for reason, count in counts.most_common(4)]
+    parts = [f"{counted(count, noun)} {reason}" for reason, count in counts.most_common(4)]
     return ", ".join(parts) + (", and more" if len(counts) > 4 else "")

@@ -4,7 +4,7 @@ import socket
 import ssl
 from typing import Any
 
-from acc_jupyter.providers.kubernetes import threads
+from acc_jupyter import threads
 from acc_jupyter.providers.kubernetes.api import READ_SECONDS, Api, Ref
 from acc_jupyter.providers.kubernetes.credentials import Session
 from acc_jupyter.providers.kubernetes.objects import Pod

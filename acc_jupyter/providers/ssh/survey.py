@@ -1,23 +1,15 @@
 """What one host has, and who is using it."""
 
 import ipaddress
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 from acc_jupyter.errors import InfraError
-from acc_jupyter.hardware import gpu_name
+from acc_jupyter.hardware import gpu_name, tpu
 from acc_jupyter.providers.machines.openssh import Login
 
 _SCRIPT = Path(__file__).with_suffix(".sh").read_text()
-_TPUS = {
-    "0x1ae0:0x0027": "v3",
-    "0x1ae0:0x005e": "v4",
-    "0x1ae0:0x0062": "v5p",
-    "0x1ae0:0x0063": "v5e",
-    "0x1ae0:0x006f": "v6e",
-}
-_V2_SUBSYSTEM = "0x004e"
 _NEURON = {
     **{f"0x1d0f:0x706{digit}": "Inferentia" for digit in "4567"},
     "0x1d0f:0x7264": "Inferentia2",
@@ -102,7 +94,8 @@ def _devices(facts: dict[str, list[list[str]]]) -> tuple[Device, ...]:
         devices.append(Device(gpu_name(name), uuid, holders(uuid) or unseen))
     for index, family in enumerate(_NEURON[model] for model, _ in facts["pci"] if model in _NEURON):
         devices.append(Device(family, f"neuron{index}", holders(f"neuron{index}")))
-    for model, subsystem in facts["pci"]:
-        if model in _TPUS:
-            devices.append(Device("v2" if subsystem == _V2_SUBSYSTEM else _TPUS[model], "tpu", holders("tpu")))
+    functions = Counter(tpu.family_on_pci(model[:6], model[7:], subsystem) for model, subsystem in facts["pci"])
+    for chip, count in functions.items():
+        if chip:  # a tpu7x chip is two functions of one device
+            devices += [Device(chip, "tpu", holders("tpu"))] * (count // 2 if chip == "tpu7x" else count)
     return tuple(devices)

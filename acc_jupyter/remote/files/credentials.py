@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 
+_FIRMWARE_FOLDER = Path("/sys/class/dmi/id")
 _FIRMWARE = {"s3": ("sys_vendor", "Amazon"), "gcs": ("product_name", "Google")}
 _METADATA_SERVER = {"s3": "AWS_EC2_METADATA_SERVICE_ENDPOINT", "gcs": "GCE_METADATA_HOST"}
 _VARIABLES = {
@@ -21,7 +22,7 @@ def on_cloud(store: str, variables: Mapping[str, str]) -> bool:
     """Whether this is a VM of the store's own cloud."""
     file, maker = _FIRMWARE[store]
     with contextlib.suppress(OSError):
-        if maker in Path("/sys/class/dmi/id", file).read_text():
+        if maker in (_FIRMWARE_FOLDER / file).read_text():
             return True
     return _METADATA_SERVER[store] in variables
 

@@ -10,6 +10,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import psutil
+
+from acc_jupyter.protocol.site import MARKER
+from acc_jupyter.remote import processes
 from acc_jupyter.remote.files import removal
 from acc_jupyter.remote.files.clients import Access
 
@@ -80,18 +84,29 @@ class Client:
     def last_words(self) -> str:
         return _last_words(self._log.read_text(errors="replace"))
 
-    def unsent(self) -> list[str]:
+    def unsent(self) -> list[Path]:
         """The files that rclone's cache holds and the bucket does not."""
         found = []
         for path in (self._cache / "vfsMeta").rglob("*"):
             with contextlib.suppress(OSError):
-                found += [path.name] * (b'"Dirty": true' in path.read_bytes())
+                found += [path] * (b'"Dirty": true' in path.read_bytes())
         return found
 
+    def _due(self) -> list[Path]:
+        """rclone sends a file only once it is closed, and a log that a kernel holds open may never be."""
+        if not (unsent := self.unsent()):
+            return []
+        held, folder = [], self.folder.resolve()
+        for process in processes.find(os.environ[MARKER], "any"):
+            with contextlib.suppress(psutil.Error):
+                paths = (Path(file.path) for file in process.open_files())
+                held += [f"/{path.relative_to(folder)}" for path in paths if path.is_relative_to(folder)]
+        return [path for path in unsent if not str(path).endswith(tuple(held))]
+
     def flush(self) -> None:
-        """Waits for the cache to empty, for as long as uploads do not keep failing."""
+        """Waits for the closed files in the cache, for as long as uploads do not keep failing."""
         start = self._log.stat().st_size
-        while self.unsent():
+        while self._due():
             with self._log.open(errors="replace") as log:
                 log.seek(start)
                 failure = _GIVEN_UP.search(log.read())

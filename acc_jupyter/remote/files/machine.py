@@ -6,9 +6,11 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from acc_jupyter.errors import LaunchError
+from acc_jupyter.protocol import archives
 from acc_jupyter.protocol.mounts import DISPOSABLE, TARGETS
 from acc_jupyter.remote.files.namespace import Namespace
 from acc_jupyter.remote.host import Host
@@ -99,8 +101,7 @@ class Machine:
 
     def _note(self, path: Path, *, folder: bool) -> None:
         self._made[str(path)] = folder
-        (draft := self._list.with_suffix(".new")).write_text(json.dumps(self._made))
-        draft.replace(self._list)
+        archives.save(json.dumps(self._made).encode(), self._list)
 
     def _make_parents(self, path: Path) -> Path:
         """Returns the path without links in its parents."""
@@ -159,15 +160,16 @@ class Machine:
             if not sudo("ln", "-sT", source, path):
                 raise self._barred(path.parent, "is not writable") from None
 
-    def move(self, source: Path, path: Path) -> None:
-        """Merges real files into a disposable machine, or into our own folder."""
+    def move(self, source: Path, path: Path, spared: Callable[[Path], bool] = lambda path: False) -> None:
+        """Merges real files into a disposable machine, or into our own folder, but for what is `spared` inside."""
         if self.is_ours(path) and not path.is_relative_to(self._own):
             _remove(path, folder=False)
         elif self.is_ours(path):
             return  # another entry is placed inside this one, and may be a bucket
         if source.is_dir() and path.is_dir():
             for child in source.iterdir():
-                self.move(child, path / child.name)
+                if not spared(path / child.name):
+                    self.move(child, path / child.name, spared)
             return
         if os.path.lexists(path) and source.is_dir() != path.is_dir():
             self._clear(path)

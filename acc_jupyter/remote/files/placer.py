@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from acc_jupyter.errors import AccError, LaunchError
+from acc_jupyter.protocol import archives
 from acc_jupyter.protocol.messages import Notice, Output, Progress
 from acc_jupyter.protocol.mounts import SKY_WORKDIR, Mount, mentions_work_folder
 from acc_jupyter.remote.files import fuse, removal
@@ -20,6 +21,7 @@ from acc_jupyter.remote.files.buckets import Buckets, Run, refusal
 from acc_jupyter.remote.files.machine import Machine
 from acc_jupyter.remote.host import Host
 from acc_jupyter.remote.tools.shims import Shims
+from acc_jupyter.units import some
 
 _WORK = "work"
 _RETRY_S = 15
@@ -63,12 +65,13 @@ class Placer:
             keys = {mount.key for mount in mounts}
             for key, client in list(self._clients.items()):
                 if key not in keys or not (client.alive and client.access.holds_for(variables)):
-                    if key not in keys:
+                    # New credentials may be just what a cache is waiting for.
+                    with contextlib.suppress(*(LaunchError,) * (key in keys)):
                         await self._flush(client)
                     await asyncio.to_thread(self._unmount, key)
             self._mounts = mounts
             self._copied = {key: version for key, version in self._copied.items() if key in keys}
-            self._list.write_text(json.dumps(self._copied))
+            archives.save(json.dumps(self._copied).encode(), self._list)
             await asyncio.to_thread(self._machine.unlink_all, but={*keys, _WORK})
             self.link_work_folder("")
             # Local files go first where they can, since a bucket's key may be among them.
@@ -89,8 +92,17 @@ class Placer:
             raise LaunchError(f"The files for {mount.target} have not arrived.", "run the launch again.")
         await asyncio.to_thread(self._deliver, mount, incoming if fresh else None)
         self._copied[mount.key] = mount.version
-        self._list.write_text(json.dumps(self._copied))
+        archives.save(json.dumps(self._copied).encode(), self._list)
         await asyncio.to_thread(removal.remove, incoming)
+
+    def _storage_in(self, folder: Path) -> Callable[[Path], bool]:
+        """Tells the buckets and volumes inside a copy's target, where old local files must not replace results."""
+        copies = {self._path(mount.target) for mount in self._mounts if mount.mode == "copy"}
+        buckets = [mount for mount in self._mounts if mount.mode != "copy"]
+        places = {self._path(mount.target) for mount in buckets}
+        places |= {path for path in removal.mounts_under(folder).keys() - copies if path.is_dir()}
+        contents = [self._contents[mount.key].resolve() for mount in buckets if mount.key in self._contents]
+        return lambda path: path in places or (path.is_symlink() and any(map(path.resolve().is_relative_to, contents)))
 
     def _deliver(self, mount: Mount, incoming: Path | None) -> None:
         path, content = self._path(mount.target), self._store / mount.key
@@ -98,7 +110,7 @@ class Placer:
             path /= Path(mount.source).name
         if self._machine.disposable and not mount.in_work_folder:
             if incoming:
-                self._machine.move(incoming, path)
+                self._machine.move(incoming, path, self._storage_in(path))
             return
         if incoming:
             self._machine.move(incoming, content)
@@ -156,9 +168,9 @@ class Placer:
         try:
             await asyncio.to_thread(client.flush)
         except fuse.Failed as failure:
-            mount = client.access.mount
+            mount, unsent = client.access.mount, [path.name for path in client.unsent()]
             raise LaunchError(
-                f"{', '.join(client.unsent()[:3])} in {mount.target} has not reached {mount.source}: {failure}",
+                f"{some(unsent)} in {mount.target} has not reached {mount.source}: {failure}",
                 "let the hosts write to the bucket, or %acc_download the files. They are lost with the cluster.",
             ) from None
 
@@ -196,23 +208,30 @@ class Placer:
         for client in clients:
             await self._flush(client)
 
-    def _verify(self, mount: Mount) -> None:
-        path, content = self._path(mount.target), self._contents.get(mount.key)
-        if content and path.exists() and not (self._machine.is_ours(path) or path.samefile(content)):
+    def _check_target(self, mount: Mount, work: Path) -> None:
+        path, content = work / Path(mount.target).expanduser(), self._contents.get(mount.key)
+        if content and not self._machine.is_ours(path) and path.exists() and not path.samefile(content):
             raise LaunchError(
                 f"{mount.target} was replaced, so what is written there is not in {mount.source}.",
                 "move it away. To empty a bucket's folder, remove what is in it and not the folder.",
             )
+
+    def _verify(self, mount: Mount) -> None:
+        self._check_target(mount, self._host.work)
         self._link_bucket(mount)
 
-    async def watch(self, say: Callable[[Output], None]) -> None:
+    async def watch(self, say: Callable[[Output], None], work: Callable[[], Path]) -> None:
+        """`work` is the folder in which the user's code runs just now."""
         failed = 0.0
         while True:
             await asyncio.sleep(1)
-            if self._clients and not self._turn.locked() and time.monotonic() > failed + _RETRY_S:
+            buckets = [mount for mount in self._mounts if mount.mode != "copy"]
+            if buckets and not self._turn.locked() and time.monotonic() > failed + _RETRY_S:
                 try:
                     async with self._turn:
                         await self._revive_all(say)
+                    for mount in buckets:
+                        await asyncio.to_thread(self._check_target, mount, work())
                     failed = 0
                 except (AccError, OSError) as error:
                     if not failed:

@@ -12,7 +12,6 @@ from acc_jupyter.protocol.messages import Wire
 from acc_jupyter.protocol.streams import hang_up
 from acc_jupyter.remote.peer import spawn
 
-_HANDSHAKE_S = 15
 _MOST_STRANGERS = 512
 _LONGEST_HELLO = 1 << 20
 
@@ -49,7 +48,7 @@ class Door:
 
     async def _admit(self, sock: socket.socket) -> None:
         try:
-            async with asyncio.timeout(_HANDSHAKE_S):
+            async with asyncio.timeout(wire.HANDSHAKE_S):
                 hello = await self._handshake(sock)
         except (OSError, ValueError):
             sock.close()

@@ -77,7 +77,7 @@ def _entries(file: io.BufferedReader) -> Iterator[Entry]:
 
 
 def _check_version(folder: Path) -> None:
-    """It is kept beside the folder, since the first release, which wrote none, takes every file there for a segment."""
+    """It is kept beside the folder, since every file in that is read as a segment. With none, it is version 1."""
     file, found = folder.with_name(f"{folder.name}-version"), 0
     with contextlib.suppress(FileNotFoundError, ValueError):
         found = int(file.read_bytes())

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import hashlib
-import io
 import os
 import secrets
 import time
@@ -59,7 +58,7 @@ class Keeper:
             for blob in set(self._blobs.iterdir()) - set(map(self._blob, self.recipe.blobs())):
                 if time.time() - blob.stat().st_mtime > _UNCLAIMED_BLOB_S:
                     blob.unlink()
-            archives.place(io.BytesIO(msgspec.json.encode(self.recipe)), self._file, 0o600)
+            archives.save(msgspec.json.encode(self.recipe), self._file)
 
     def _blob(self, name: str) -> Path:
         return self._blobs / Path(name).name
@@ -74,9 +73,8 @@ class Keeper:
         blob = self._blob(hashlib.sha256(msgspec.msgpack.encode(sorted(manifest.items()))).hexdigest())
 
         def pack() -> None:
-            with (draft := self._blob(secrets.token_hex(8))).open("wb") as file:
+            with archives.replacing(blob) as file:
                 archives.write([(name, path) for name in manifest if (path := self._work / name).is_file()], file)
-            draft.replace(blob)
 
         if not blob.exists():
             await asyncio.to_thread(pack)

@@ -114,9 +114,11 @@ class Lifetime:
     async def _end(self, reason: str, keep_disk: bool, hook: str) -> None:
         fleet = self._fleet
         await self._keeper.retire()
-        if hook:
+        workload = self._journal.state.workload
+        if hook or (workload and any(mount.mode == "mount_cached" for mount in workload.mounts)):
             fleet.lease_s = _HOOK_S + _LEASE_MARGIN_S
-            await fleet.begin(m.Do("hook", "", m.Hook(hook)), fleet.members).settle(_HOOK_S)
+            await (step := fleet.begin(m.Do("hook", "", m.Hook(hook)), fleet.members)).settle(_HOOK_S)
+            reason += f"\n{error.cause}" if (error := step.error(len(fleet.members))) else ""
         jobs = self._journal.state.jobs[-5:]
         endings = [
             f"Job {job.id}: {job.state}" + ("." if job.exit_code is None else f", exit code {job.exit_code}.")

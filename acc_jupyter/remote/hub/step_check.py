@@ -7,7 +7,7 @@ from acc_jupyter.errors import OutOfStep
 from acc_jupyter.protocol.messages import Ledger, Tally
 from acc_jupyter.remote.hub.fleet import Fleet, Member, named
 from acc_jupyter.remote.hub.journal import Journal
-from acc_jupyter.units import parse_hosts
+from acc_jupyter.units import counted, parse_hosts
 
 ADVICE = "%acc_pull what you need from before it, look at one host with --hosts or %acc_debug, then %acc_restart."
 
@@ -38,7 +38,7 @@ def difference(ledgers: Mapping[Member, Ledger], finished: Collection[Member]) -
         if short := [member for member, tally in tallies.items() if member in finished and tally.count < most]:
             ahead = [member for member, tally in tallies.items() if tally.count == most]
             extra = most - max(tallies[member].count for member in short)
-            return f"{named(ahead)} launched {extra} more joint computation{'s' * (extra > 1)} than {named(short)}"
+            return f"{named(ahead)} launched {counted(extra, 'more joint computation')} than {named(short)}"
         if len(set(tallies.values())) > len({tally.count for tally in tallies.values()}):
             return f"{named(tallies)} launched different joint computations"
     return ""

@@ -7,7 +7,6 @@ import pty
 import select
 import signal
 import socket
-import struct
 import subprocess
 import termios
 import threading
@@ -53,7 +52,7 @@ def shell(host: Host, request: Shell, variables: dict[str, str], folder: Path) -
     """Returns the exit status. The shell is hung up on when its client goes."""
     if request.terminal:
         near, far = pty.openpty()
-        fcntl.ioctl(near, termios.TIOCSWINSZ, struct.pack("HHHH", *request.terminal, 0, 0))
+        termios.tcsetwinsize(near, request.terminal)
     else:
         near, far = (end.detach() for end in socket.socketpair())
     with host.dial(Join(request.stream)) as stream:

@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import importlib.util
-import io
 import os
 import pickle
 import shutil
@@ -106,7 +105,7 @@ class WorkFolder:
                 kept.append(name)
                 continue
             self._written[name] = _stamp(path), digest
-        archives.place(io.BytesIO(msgspec.msgpack.encode(self._written)), self._list, 0o600)
+        archives.save(msgspec.msgpack.encode(self._written), self._list)
         return changed, kept
 
     def adopt(self, uploaded: Iterable[Path]) -> list[str]:
@@ -144,21 +143,34 @@ class WorkFolder:
                 (snapshot / path.relative_to(self.root)).symlink_to(path)
         given = {name: _stamp(snapshot / name) for name in _tree(snapshot) if not _is_folder(snapshot / name)}
         # On disk, so that a job's files are taken back even if the host is stopped under it.
-        archives.place(io.BytesIO(pickle.dumps(given)), _given(snapshot), 0o600)
+        archives.save(pickle.dumps(given), _given(snapshot))
 
-    def take_back(self, snapshot: Path) -> None:
-        """Do in the work folder what a job did in its snapshot, and remove that."""
+    def _take_entry(self, snapshot: Path, name: str) -> None:
+        if _is_folder(snapshot / name):
+            (self.root / name).mkdir(exist_ok=True)
+        else:
+            # A job may have put a folder in place of a bucket's link. Its files still go to the bucket.
+            move = os.replace if self._is_inside(name) else shutil.copyfile
+            move(snapshot / name, self.root / name)
+
+    def take_back(self, snapshot: Path) -> list[str]:
+        """Do in the work folder what a job did in its snapshot, and remove that. Returns what was put aside."""
+        aside = []
         if _given(snapshot).exists():
             given = pickle.loads(_given(snapshot).read_bytes())
             for name, stamp in given.items():
-                if _stamp(snapshot / name) is None and name not in self._written and _stamp(self.root / name) == stamp:
+                gone = _stamp(snapshot / name) is None or _is_folder(snapshot / name)
+                if gone and name not in self._written and _stamp(self.root / name) == stamp:
                     (self.root / name).unlink()
             for name in _tree(snapshot):
-                if _is_folder(snapshot / name):
-                    (self.root / name).mkdir(exist_ok=True)
-                elif _stamp(snapshot / name) != given.get(name):
-                    # A job may have put a folder in place of a bucket's link. Its files still go to the bucket.
-                    move = os.replace if self._is_inside(name) else shutil.copyfile
-                    move(snapshot / name, self.root / name)
+                try:
+                    if _stamp(snapshot / name) != given.get(name):
+                        self._take_entry(snapshot, name)
+                except OSError:  # such as a link where the work folder has a folder
+                    if not _is_folder(snapshot / name):
+                        aside.append(f"{snapshot.name}/{name}")
+                        (self.root / aside[-1]).parent.mkdir(parents=True, exist_ok=True)
+                        (snapshot / name).replace(self.root / aside[-1])
             _given(snapshot).unlink()
         removal.remove(snapshot)
+        return aside

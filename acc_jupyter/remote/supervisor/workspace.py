@@ -19,8 +19,7 @@ from acc_jupyter.remote.supervisor.pipes import Masker
 from acc_jupyter.remote.supervisor.uplink import Uplink
 from acc_jupyter.remote.supervisor.work_folder import WorkFolder
 from acc_jupyter.remote.tools.shims import Shims
-
-_NAMES_SHOWN = 5
+from acc_jupyter.units import some
 
 
 class Workspace:
@@ -31,7 +30,7 @@ class Workspace:
         machine.enter_namespace()  # while the supervisor has no thread and no child
         self._shims = Shims(host, disposable=machine.disposable)
         self._placer = Placer(host, machine, self._shims)
-        spawn(self._placer.watch(self._teller("")))
+        spawn(self._placer.watch(self._tell_all, lambda: self._running_job or host.work))
         self.files = WorkFolder(host.work)
         self.environment: Environment | None = None
         self._secrets: dict[str, str] = {}
@@ -58,6 +57,11 @@ class Workspace:
             self._uplink.say(request, m.Notice(self._masker.mask(body.text)) if isinstance(body, m.Notice) else body)
 
         return say
+
+    def _tell_all(self, body: m.Output) -> None:
+        """A job's log too, which is all that its user may ever read."""
+        for request in ["", *([self._running_job.name] if self._running_job else [])]:
+            self._teller(request)(body)
 
     @contextlib.contextmanager
     def _masking_errors(self) -> Iterator[None]:
@@ -119,7 +123,8 @@ class Workspace:
         return changed
 
     async def hook(self, request: str, script: str) -> None:
-        await self._script(request, script, self._host.folder / "hook.sh", self.variables(), self._host.work)
+        if script:
+            await self._script(request, script, self._host.folder / "hook.sh", self.variables(), self._host.work)
         await self._verify_buckets(request, flush=True)
 
     def _job_folder(self, job: str) -> Path:
@@ -141,7 +146,8 @@ class Workspace:
             await scripts.cancel(request)  # whatever it left behind would keep the devices
             script.unlink(missing_ok=True)
             self._running_job = None
-            await asyncio.to_thread(self.files.take_back, folder)
+            if aside := await asyncio.to_thread(self.files.take_back, folder):
+                self._uplink.say(request, m.Notice(f"Other files were in the way, so see {some(aside)}."))
         await self._verify_buckets(request, flush=True)
         return outcome
 
@@ -152,9 +158,8 @@ class Workspace:
 
         changed, kept = await asyncio.to_thread(apply)
         if kept:
-            more = f" and {len(kept) - _NAMES_SHOWN} more" if len(kept) > _NAMES_SHOWN else ""
             advice = "was written on the host, so your copy was not sent. %acc_upload replaces it."
-            self._uplink.say(request, m.Notice(f"{', '.join(kept[:_NAMES_SHOWN])}{more} {advice}"))
+            self._uplink.say(request, m.Notice(f"{some(kept)} {advice}"))
         return changed
 
     def _path(self, text: str) -> Path:

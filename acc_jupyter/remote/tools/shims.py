@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from acc_jupyter.protocol import archives
 from acc_jupyter.remote.host import Host
 from acc_jupyter.remote.tools import install
 
@@ -38,9 +39,7 @@ while :; do case ${1-} in -E | -H | -n | --) shift ;; *) exec env "$@" ;; esac; 
 
 def _write(path: Path, script: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    (draft := path.with_name(f".{path.name}")).write_text(f"#!/bin/sh\n{script}\n")
-    draft.chmod(0o755)
-    draft.replace(path)
+    archives.save(f"#!/bin/sh\n{script}\n".encode(), path, 0o755)
 
 
 class Shims:

@@ -1,5 +1,6 @@
-"""Requests made side by side."""
+"""Work that runs beside its caller."""
 
+import contextvars
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -19,5 +20,6 @@ def start(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, name="acc-k8s", daemon=True).start()
+    # By its context, a kernel tells whose output it is.
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="acc", daemon=True).start()
     return future
