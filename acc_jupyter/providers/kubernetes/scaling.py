@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from acc_jupyter import threads
 from acc_jupyter.hardware import Shape, gpu_name, tpu
 from acc_jupyter.providers.kubernetes import labels as known
-from acc_jupyter.providers.kubernetes import threads
 from acc_jupyter.providers.kubernetes.api import Api, Ref, Refused
 from acc_jupyter.providers.kubernetes.devices import EC2_FAMILIES, Selector
 from acc_jupyter.providers.kubernetes.objects import Part
