@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from acc_jupyter import threads
 from acc_jupyter.errors import SpecError
 from acc_jupyter.providers.base import Offer, Supply
 from acc_jupyter.providers.kubernetes import (
@@ -16,7 +17,6 @@ from acc_jupyter.providers.kubernetes import (
     scaling,
     storage,
     targets,
-    threads,
 )
 from acc_jupyter.providers.kubernetes import labels as known
 from acc_jupyter.providers.kubernetes import survey as surveys

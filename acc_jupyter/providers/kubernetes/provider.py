@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent import futures
 from typing import TypeVar
 
-from acc_jupyter import state
+from acc_jupyter import state, threads
 from acc_jupyter.errors import AccError, InfraError
 from acc_jupyter.protocol.mounts import Mount
 from acc_jupyter.providers.base import Check, Condition, Inventory, Offer, Provider
@@ -22,7 +22,6 @@ from acc_jupyter.providers.kubernetes import (
     request,
     storage,
     survey,
-    threads,
     tunnel,
 )
 from acc_jupyter.providers.kubernetes.api import Api, api_for
