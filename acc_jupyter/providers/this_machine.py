@@ -15,7 +15,7 @@ import psutil
 from acc_jupyter import state
 from acc_jupyter.errors import InfraError, Unavailable
 from acc_jupyter.hardware import Shape
-from acc_jupyter.providers import boot, targets
+from acc_jupyter.providers import boot, bytecode, targets
 from acc_jupyter.providers.base import Condition, Offer, Provider
 from acc_jupyter.records import Record
 from acc_jupyter.remote import processes
@@ -86,7 +86,7 @@ class ThisMachine(Provider):
                 "machine": socket.gethostname().encode(),
                 "record.json": msgspec.json.encode(record),
             }
-            for name, content in contents.items():
+            for name, content in (contents | bytecode.beside(contents)).items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_bytes(content)
             remote = folder / "code" / "acc_jupyter" / "remote"
