@@ -56,6 +56,9 @@ def _differences(record: Record, spec: Spec, resources: Resources) -> list[str]:
     return [f"{key} is {has}, and the spec asks for {wants}" for key, (has, wants) in pairs.items() if has != wants]
 
 
+def nearest(record: Record, spec: Spec) -> Resources:
+    return min(spec.alternatives, key=lambda each: len(_differences(record, spec, each)))
+
+
 def between(record: Record, spec: Spec) -> list[str]:
-    """From the nearest of the spec's alternatives."""
-    return min((_differences(record, spec, each) for each in spec.alternatives), key=len)
+    return _differences(record, spec, nearest(record, spec))

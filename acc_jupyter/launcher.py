@@ -73,13 +73,12 @@ class Launch:
     def _existing(self) -> Record | None:
         if (record := state.load(self._name) or self._stray()) is None:
             return None
-        if record.creating:  # by a process that died, since this one has the lock
-            lifecycle.release(record)
-            return None
         provider = planner.provider_of(record)
         found = provider.inspect(record)
         if found.state in ("gone", "failed"):
             lifecycle.release(record)
+            if record.creating:
+                return None
             screen.notice(f"The earlier {record.name} had ended, and its variables with it. {found.detail}".strip())
             return self._existing() if lifecycle.successors(record)[0] else None
         if other := differences.between(record, self._spec):
@@ -90,7 +89,16 @@ class Launch:
         if found.state == "stopped":
             self.stages.begin("Starting the hosts")
             provider.start(record)
+        elif record.creating:  # by a process that died, since this one has the lock
+            self._finish_creating(record)
         return record
+
+    def _finish_creating(self, record: Record) -> None:
+        self.created, record.creating = record, False
+        resources = differences.nearest(record, self._spec).model_copy(update={"shape": record.site.shape})
+        offer = Offer(record.infra, resources, "unknown", price=record.price, place=record.place)
+        planner.provider_of(record).create(record, self._spec, offer)
+        state.update(record)
 
     def _create(self, offer: Offer) -> Record:
         spec, kind = self._spec, offer.infra.partition("/")[0]

@@ -282,7 +282,7 @@ def test_a_launch_that_does_not_wait_still_moves_on_after_a_stock_out(acc_home, 
     assert [folder.name for folder in (acc_home / "hosts").iterdir()] == [state.load("later").id]
 
 
-def test_a_launch_that_was_killed_halfway_through_creating_is_made_afresh(acc_home):
+def test_a_launch_that_was_killed_halfway_through_creating_is_finished_by_the_next(acc_home):
     keys = {"name": "half", "infra": "sim", "num_nodes": 2, "framework": "none", "ray": False}
     dying = f"""import os, subprocess, acc_jupyter
 run = subprocess.run
@@ -292,4 +292,4 @@ acc_jupyter.launch(**{keys})"""
     half_made = state.load("half")
     assert processes.find(half_made.id)
     assert api.launch(**keys, timeout=60).run("print(1)").stdout == ["1\n"] * 2
-    assert processes.find(half_made.id) == []
+    assert state.load("half").id == half_made.id and not state.load("half").creating

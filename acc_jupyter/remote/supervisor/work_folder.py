@@ -159,7 +159,8 @@ class WorkFolder:
         if _given(snapshot).exists():
             given = pickle.loads(_given(snapshot).read_bytes())
             for name, stamp in given.items():
-                gone = _stamp(snapshot / name) is None or _is_folder(snapshot / name)
+                now_a_folder = _is_folder(snapshot / name) and not (self.root / name).is_symlink()
+                gone = _stamp(snapshot / name) is None or now_a_folder
                 if gone and name not in self._written and _stamp(self.root / name) == stamp:
                     (self.root / name).unlink()
             for name in _tree(snapshot):
