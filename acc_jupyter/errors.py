@@ -1,7 +1,8 @@
 """Failures that a user can act on, typed by what the caller should do next."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 
 class AccError(Exception):
@@ -87,6 +88,20 @@ class RemoteError(AccError):
 
     def _render_traceback_(self) -> list[str]:
         return self.traceback or super()._render_traceback_()
+
+
+@contextlib.contextmanager
+def naming_unreadable_files(key: str = "") -> Iterator[None]:
+    """`key` is the spec's key under which the files are listed."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename is None:
+            raise
+        cause = f"{error.filename}{f' in `{key}`' * bool(key)} cannot be read: {error.strerror}."
+        raise SpecError(
+            cause, "restore it, or list it in .skyignore." if key else "mend that, and try again."
+        ) from None
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -7,7 +7,7 @@ import functools
 import queue
 import socket
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TypeVar
@@ -17,7 +17,7 @@ from acc_jupyter.display import screen
 from acc_jupyter.display.stages import Stages, Transfer
 from acc_jupyter.display.transcript import Transcript
 from acc_jupyter.display.widgets import WidgetRelay
-from acc_jupyter.errors import AccError, CutShort, KernelDied, LinkError, RemoteError
+from acc_jupyter.errors import AccError, CutShort, KernelDied, LinkError, RemoteError, naming_unreadable_files
 from acc_jupyter.link.connection import REACH_S, Call, Link
 from acc_jupyter.link.workdir import Workdir
 from acc_jupyter.protocol import archives, streams
@@ -63,16 +63,6 @@ def _remote_error(failures: dict[int, m.Failure], total: int, problem: m.Problem
     return RemoteError(
         "\n".join(causes[:10]), "correct the cell, or look around with %acc_debug.", summary, list(filter(None, lines))
     )
-
-
-@contextlib.contextmanager
-def _naming_unreadable_files() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.filename is None:
-            raise
-        raise AccError(f"{error.filename} cannot be read: {error.strerror}.", "mend that, and try again.") from None
 
 
 def kernel_is_shutting_down() -> bool:
@@ -126,7 +116,7 @@ class Session:
         cargo = next(each for each in cargoes if each.operation.parcel.stream == wanted.stream)
         join = m.Join(wanted.stream, wanted.peers, activity=True)
         try:
-            with _naming_unreadable_files(), Transfer("Sending", cargo.size) as progress:
+            with naming_unreadable_files(), Transfer("Sending", cargo.size) as progress:
                 streams.send(self.link.dial, join, cargo.write, progress.moved)
         except OSError:
             # Not an interrupt: a restarted hub may ask for a stream that has arrived, and the cell then runs.
@@ -197,7 +187,7 @@ class Session:
             steps = [Cargo(m.Sync(m.Parcel(), changes.removed), write, archives.size_of(changes.entries)), *steps]
         cargoes = [step for step in steps if isinstance(step, Cargo)]
         for cargo in cargoes:
-            with _naming_unreadable_files():
+            with naming_unreadable_files():
                 cargo.operation.parcel = streams.wrap(cargo.write, cargo.size, self.secrets())
         operations = [step.operation if isinstance(step, Cargo) else step for step in steps]
         call = self.link.prepare(operations, hosts, workdir.synced if workdir else None)

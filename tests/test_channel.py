@@ -22,7 +22,8 @@ from acc_jupyter.protocol import messages as m
 from acc_jupyter.protocol.site import ray_token
 from acc_jupyter.remote import processes
 from acc_jupyter.remote.hub import door, journal
-from acc_jupyter.remote.supervisor.pipes import Chatter, Masker
+from acc_jupyter.remote.supervisor.masking import Masker
+from acc_jupyter.remote.supervisor.pipes import Chatter
 from tests import fuzz, ports, support
 from tests.support import wait_for
 

@@ -3,23 +3,21 @@
 It looks at every file before every cell. A watcher would be quicker, but can report an edit after the cell has run.
 """
 
-import contextlib
-import functools
 import hashlib
 import itertools
 import operator
 import os
-import re
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pathspec
 import tenacity
 
-from acc_jupyter.errors import AccError
+from acc_jupyter.errors import AccError, naming_unreadable_files
+from acc_jupyter.link import ignores
+from acc_jupyter.link.ignores import Rules
 from acc_jupyter.protocol.archives import Entry
 from acc_jupyter.units import format_bytes
 
@@ -35,7 +33,6 @@ _NEVER = pathspec.GitIgnoreSpec.from_lines(f"{_CLUTTER} {_SETTINGS} {_KEYS}".spl
 _CLOCK_GRAIN_NS = 2 * 10**9
 
 _Stamp = tuple[int, int, int]
-_Rules = tuple[tuple[str, pathspec.GitIgnoreSpec], ...]
 _stamp = operator.attrgetter("st_size", "st_mtime_ns", "st_ctime_ns")
 
 
@@ -52,8 +49,8 @@ class _Listing:
     """What is not ignored in one folder. It holds while the folder and its ignore files keep their stamps."""
 
     basis: dict[str, _Stamp | None]
-    inherited: _Rules
-    rules: _Rules
+    inherited: Rules
+    rules: Rules
     files: dict[str, bytes]
     """Each by its name in `workdir`, with its name in the folder."""
     folders: dict[str, str]
@@ -77,30 +74,8 @@ def _stamps_in(folder: str, files: Iterable[bytes]) -> list[_Stamp]:
         os.close(opened)
 
 
-@functools.lru_cache(256)
-def _read_rules(text: str) -> pathspec.GitIgnoreSpec:
-    patterns: list[Any] = []
-    for line in text.splitlines():
-        with contextlib.suppress(ValueError, re.error):  # git, too, passes over a line that means nothing
-            patterns += pathspec.GitIgnoreSpec.from_lines([line]).patterns
-    return pathspec.GitIgnoreSpec(patterns)
-
-
-def _ignored(name: str, rules: _Rules) -> bool:
-    if _NEVER.match_file(name):
-        return True
-    verdicts = (spec.check_file(name[len(prefix) :]).include for prefix, spec in reversed(rules))
-    return next((verdict for verdict in verdicts if verdict is not None), False)
-
-
-@contextlib.contextmanager
-def _naming_unreadable_files() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise AccError(
-            f"{error.filename} in `workdir` cannot be read: {error.strerror}.", "restore it, or list it in .skyignore."
-        ) from None
+def _ignored(name: str, rules: Rules) -> bool:
+    return _NEVER.match_file(name) or ignores.match(name, rules)
 
 
 class Workdir:
@@ -113,7 +88,7 @@ class Workdir:
         self._listings: dict[str, _Listing] = {}
         self._too_large: set[str] = set()
 
-    def _list(self, folder: str, prefix: str, inherited: _Rules) -> _Listing:
+    def _list(self, folder: str, prefix: str, inherited: Rules) -> _Listing:
         known = self._listings.get(prefix)
         if known and known.inherited == inherited and all(_stamp(os.stat(p)) == s for p, s in known.basis.items()):
             return known
@@ -122,7 +97,7 @@ class Workdir:
         rules = inherited
         for file in [entries[name] for name in _IGNORE_FILES if name in entries and entries[name].is_file()]:
             basis[file.path] = _settled(_stamp(file.stat()))
-            rules += ((prefix, _read_rules(Path(file).read_text("utf-8-sig", "replace"))),)
+            rules += ignores.read(Path(file), prefix)
         listing = self._listings[prefix] = _Listing(basis, inherited, rules, {}, {})
         if prefix and (folder == self._private or any(sign in entries for sign in _ENVIRONMENT_SIGNS)):
             return listing
@@ -137,7 +112,7 @@ class Workdir:
                 listing.files[name] = os.fsencode(entry.name)
         return listing
 
-    def _walk(self, folder: str, prefix: str, rules: _Rules, above: tuple[str, ...], found: dict[str, _Stamp]) -> None:
+    def _walk(self, folder: str, prefix: str, rules: Rules, above: tuple[str, ...], found: dict[str, _Stamp]) -> None:
         listing = self._list(folder, prefix, rules)
         found.update(zip(listing.files, _stamps_in(folder, listing.files.values()), strict=True))
         if len(found) > MOST_FILES:
@@ -173,7 +148,7 @@ class Workdir:
 
     def check(self) -> None:
         """Raises now what the first sync would, before any hardware is paid for."""
-        with _naming_unreadable_files():
+        with naming_unreadable_files("workdir"):
             self._scan()
 
     def forget(self) -> None:
@@ -185,7 +160,7 @@ class Workdir:
         if self._digests is None:
             self.synced, self._digests = manifest()
         seen = {}
-        with _naming_unreadable_files():
+        with naming_unreadable_files("workdir"):
             found, stamps = self._scan(), self._stamps
             for name in itertools.compress(found, map(operator.ne, found.values(), map(stamps.get, found))):
                 stamp = _settled(found[name])

@@ -49,6 +49,13 @@ class Host:
             probe.connect((self.head, self.site.port))  # sends nothing: it only picks the route
             return str(probe.getsockname()[0])
 
+    def claim_ray_folder(self) -> Path:
+        """It is in /tmp, where anyone may have made it first."""
+        (folder := self.site.ray_folder).mkdir(mode=0o700, exist_ok=True)
+        if folder.lstat().st_uid != os.getuid():
+            raise PermissionError(f"{folder} belongs to another user")
+        return folder
+
     def ray_address(self, port: int | str) -> str:
         return self._ray_head or f"{self.address() if self.is_head else self.head}:{port}"
 

@@ -19,6 +19,8 @@ from ray.core.generated.gcs_pb2 import GcsNodeInfo
 from acc_jupyter.remote.host import Host
 
 _OBJECT_STORE_SHARE = 0.2
+_LARGEST_STORE = ray_constants.MAC_DEGRADED_PERF_MMAP_SIZE_LIMIT if sys.platform == "darwin" else sys.maxsize
+"""Ray refuses a larger one on a Mac."""
 _POLL_S = 0.02
 """Ray's own retries are one or two seconds apart."""
 _DASHBOARD_PORTS = (
@@ -77,13 +79,13 @@ class Node(node.Node):  # type: ignore[misc]
 def _parameters(host: Host, port: int) -> dict[str, Any]:
     site = host.site
     resources = dict(site.shape.ray_resources)
-    share = _OBJECT_STORE_SHARE / site.hosts
+    store = min(int(psutil.virtual_memory().total * _OBJECT_STORE_SHARE / site.hosts), _LARGEST_STORE)
     return {
         "node_ip_address": host.address(),
         "num_gpus": resources.pop("GPU", 0),
         "resources": resources,
         "labels": {"acc-rank": str(host.rank)},
-        "object_store_memory": int(psutil.virtual_memory().total * share) if site.one_machine else None,
+        "object_store_memory": store if site.one_machine else None,
         "dashboard_agent_listen_port": 0,
         "no_monitor": True,
         # Nodes that start at once on one machine would pick the same names.
@@ -96,10 +98,7 @@ def _parameters(host: Host, port: int) -> dict[str, Any]:
 
 def start_node(host: Host, port: int) -> Node:
     """Not `ray start`, which refuses a second node on loopback."""
-    folder = host.site.ray_folder
-    folder.mkdir(mode=0o700, exist_ok=True)
-    if folder.lstat().st_uid != os.getuid():
-        raise PermissionError(f"{folder} belongs to another user")
+    folder = host.claim_ray_folder()
     if not host.heads_ray:
         wait_for_node(host.ray_address(port), lambda found: found.is_head_node)
     parameters = parameter.RayParams(**_parameters(host, port))

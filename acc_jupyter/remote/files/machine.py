@@ -63,17 +63,15 @@ class Machine:
         paths = [Path(target).expanduser() for target in self.announced]
         barred = not self.disposable and any(not os.access(_nearest(path), os.W_OK) for path in paths)
         if (paths and self._host.site.one_machine) or (barred and not sudo("true")):
-            self._host.site.ray_folder.mkdir(mode=0o700, exist_ok=True)  # a machine's hosts share it
+            self._host.claim_ray_folder()  # a machine's hosts share it
             try:
                 self.namespace = Namespace(self._own / "private")
             except OSError as error:
                 self._why_no_namespace = f"This machine allows no private mount namespace ({error})."
 
     def prepare_pointers(self) -> None:
-        self.pointers.parent.mkdir(mode=0o700, exist_ok=True)
-        if self.pointers.parent.lstat().st_uid != os.getuid():
-            raise PermissionError(f"{self.pointers.parent} belongs to another user")
-        self.pointers.mkdir(exist_ok=True)
+        self._host.claim_ray_folder()
+        self.pointers.mkdir(parents=True, exist_ok=True)
 
     def is_ours(self, path: Path) -> bool:
         return _leads_into(path, self.pointers)

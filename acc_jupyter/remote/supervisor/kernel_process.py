@@ -19,7 +19,8 @@ from acc_jupyter.remote import processes
 from acc_jupyter.remote.environment import Environment
 from acc_jupyter.remote.host import Host
 from acc_jupyter.remote.peer import Peer, spawn
-from acc_jupyter.remote.supervisor.pipes import Chatter, Masker, TextPipe
+from acc_jupyter.remote.supervisor.masking import Masker
+from acc_jupyter.remote.supervisor.pipes import Chatter, TextPipe
 from acc_jupyter.remote.supervisor.uplink import Uplink
 
 _LAST_WORDS = 2000
@@ -106,7 +107,7 @@ class KernelProcess:
         (self.queries if isinstance(do.action, m.Collect) else self._work).send(do)
 
     def interrupt(self) -> None:
-        with contextlib.suppress(ProcessLookupError):
+        with contextlib.suppress(ProcessLookupError, PermissionError):  # a Mac gives that for zombies
             os.killpg(self._process.pid, signal.SIGINT)
 
     async def stack(self) -> Any:

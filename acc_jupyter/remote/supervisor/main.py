@@ -15,15 +15,15 @@ import msgspec
 import uvloop
 
 from acc_jupyter.errors import AccError, KernelDied, LinkError
+from acc_jupyter.protocol import archives, streams
 from acc_jupyter.protocol import messages as m
-from acc_jupyter.protocol import streams
 from acc_jupyter.protocol.site import MARKER, ray_token
 from acc_jupyter.remote.host import Host, free_port
 from acc_jupyter.remote.peer import problem_of, spawn
 from acc_jupyter.remote.supervisor import daemons, scripts, sockets
 from acc_jupyter.remote.supervisor.activity import Activity, device_holders
 from acc_jupyter.remote.supervisor.kernel_process import KernelProcess
-from acc_jupyter.remote.supervisor.pipes import Masker
+from acc_jupyter.remote.supervisor.masking import Masker
 from acc_jupyter.remote.supervisor.uplink import Uplink
 from acc_jupyter.remote.supervisor.workspace import Workspace
 
@@ -74,8 +74,7 @@ class Supervisor:
 
     def _replace(self, name: str, text: str) -> None:
         try:
-            (draft := self._host.folder / f"{name}.new").write_text(text)
-            draft.replace(self._host.folder / name)
+            archives.save(text.encode(), self._host.folder / name)
         except OSError:  # a full disk must not take the connection down too
             logging.exception("could not write %s", name)
 

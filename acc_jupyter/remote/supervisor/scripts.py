@@ -16,7 +16,8 @@ from typing import Literal
 from acc_jupyter.protocol.messages import Text
 from acc_jupyter.protocol.site import MARKER
 from acc_jupyter.remote import processes
-from acc_jupyter.remote.supervisor.pipes import Masker, TextPipe
+from acc_jupyter.remote.supervisor.masking import Masker
+from acc_jupyter.remote.supervisor.pipes import TextPipe
 from acc_jupyter.remote.supervisor.uplink import Uplink
 
 _TAIL = 1500

@@ -15,7 +15,7 @@ from acc_jupyter.remote.files.placer import Placer
 from acc_jupyter.remote.host import Host
 from acc_jupyter.remote.peer import spawn
 from acc_jupyter.remote.supervisor import scripts
-from acc_jupyter.remote.supervisor.pipes import Masker
+from acc_jupyter.remote.supervisor.masking import Masker
 from acc_jupyter.remote.supervisor.uplink import Uplink
 from acc_jupyter.remote.supervisor.work_folder import WorkFolder
 from acc_jupyter.remote.tools.shims import Shims
