@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.report import medians
-from benchmarks.sides import ACC, SKYPILOT_PYTHON
+from benchmarks.sides import ACC, SKYPILOT_PYTHON, peer_processes
 from tests.kubernetes import nodes, rig
 from tests.support import wait_for
 
@@ -131,7 +131,8 @@ def run(report):
         admin.create("ServiceAccount", "default", "default")
         variables = os.environ | {"HOME": home, "KUBECONFIG": str(kubeconfig), "SKYPILOT_DISABLE_USAGE_COLLECTION": "1"}
         variables["PATH"] += f":{rig.TOOLS}/tools/conda/bin"
-        with skypilot_server(SKYPILOT_PYTHON.with_name("sky"), variables):
+        # Its commands may start a second server, outside the first one's process group.
+        with peer_processes() as marked, skypilot_server(SKYPILOT_PYTHON.with_name("sky"), variables | marked):
             for count, rounds in report.sizes([(1000, 3)], [(10_000, 1)]):
                 free, made = free + _populate(admin, range(made, count)), count
-                _compare(report, count, free, variables, rounds)
+                _compare(report, count, free, variables | marked, rounds)
