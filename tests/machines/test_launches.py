@@ -1,5 +1,6 @@
 """The launcher over the clouds: choice, failover, and a cluster's life."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -123,10 +124,11 @@ def test_inf1_runs_without_jax_and_a_limit_stops_it_with_its_disk_kept(amazon, n
     cluster = launch(**keys)
     assert "has no JAX" in "".join(capsys.readouterr())
     cluster.run("_ = open('checkpoint', 'w').write('kept')")
-    launch(**keys, time_limit="1s")
+    with contextlib.suppress(acc.NoCluster):  # a limit that is already spent may end it before the launch returns
+        launch(**keys, time_limit="1s")
     support.wait_for(lambda: amazon.instances("stopped"), timeout=120)
     (row,) = acc.clusters()
-    assert row.state == "stopped" and "still billed" in row.detail
+    assert row.state == "stopped" and "`time_limit` ran out" in row.detail and "still billed" in row.detail
 
     cluster = launch(**keys, autostop={"down": True})
     assert cluster.run("text = open('checkpoint').read()", pull=["text"]).values == {"text": "kept"}
