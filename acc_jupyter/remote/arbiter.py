@@ -5,6 +5,7 @@ It is a process of its own because Ray ends a driver whose control plane is lost
 
 import contextlib
 import socket
+import sys
 import time
 from typing import Any
 
@@ -86,6 +87,7 @@ class Arbiter:
 
 
 def main(folder: str, port: str, client_port: str) -> None:
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # Ray prints its errors there
     host = Host(folder)
     wait_for_node(host.ray_address(port), lambda found: found.labels.get("acc-rank") == str(host.rank))
     ray.init(host.ray_address(port), namespace="acc", log_to_driver=False, _node_ip_address=host.address())
