@@ -79,8 +79,11 @@ class Vm:
             (self.disk / folder).mkdir(parents=True)
         for folder in self._shared:  # Lets any user reach this Python, even under /root.
             self.path(folder).mkdir(parents=True, exist_ok=True)
-        self.path("/tmp").mkdir(exist_ok=True)
-        self.path("/tmp").chmod(0o1777)
+        # Its users get numbers that others may have had here, so it must not see what those left behind.
+        for folder, mode in (("/tmp", 0o1777), ("/var/tmp", 0o1777), ("/home", 0o755)):
+            self.path(folder).mkdir(parents=True, exist_ok=True)
+            self.path(folder).chmod(mode)
+            os.setxattr(self.path(folder), "trusted.overlay.opaque", b"y")
 
         key = self.path("/etc/vm/host_key")
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", key], check=True)
