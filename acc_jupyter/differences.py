@@ -26,7 +26,7 @@ def asked_of_hardware(spec: Spec, resources: Resources) -> dict[str, str]:
         f"{name}.{key}": value
         for name in ("kubernetes", "gcp", "aws")
         if name not in spec.from_config
-        for key, value in getattr(spec, name)
+        for key, value in getattr(spec, name).fields().items()
     }
     if asked.get("kubernetes.pod_config"):  # it may hold anything, so only a digest is kept
         asked["kubernetes.pod_config"] = hashlib.sha256(repr(asked["kubernetes.pod_config"]).encode()).hexdigest()[:8]

@@ -95,7 +95,7 @@ class Launch:
 
     def _finish_creating(self, record: Record) -> None:
         self.created, record.creating = record, False
-        resources = differences.nearest(record, self._spec).model_copy(update={"shape": record.site.shape})
+        resources = differences.nearest(record, self._spec).but(shape=record.site.shape)
         offer = Offer(record.infra, resources, "unknown", price=record.price, place=record.place)
         planner.provider_of(record).create(record, self._spec, offer)
         state.update(record)
@@ -270,7 +270,7 @@ class Launch:
             raise ended from None
         finally:
             cluster.setting_up = False
-        recipe = spec.model_dump_json(exclude={"secrets", "notices"}) if spec.recover else ""
+        recipe = spec.to_json() if spec.recover else ""
         cluster.set_blueprint(
             Blueprint(recipe, self._recover_in(), list(spec.secrets), complete=not self._past.lineage)
         )

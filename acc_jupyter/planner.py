@@ -44,7 +44,7 @@ def provider_of(record: Record) -> Provider:
     try:
         settings = config()
     except SpecError:
-        settings = Config.model_construct()
+        settings = Config()
     return providers.provider(record.kind, settings)
 
 
@@ -80,7 +80,7 @@ def places(spec: Spec) -> list[tuple[Resources, Infra]]:
 
 
 def _unheeded(spec: Spec, resources: Resources, kind: str) -> set[str]:
-    stated = spec.model_copy(update={"alternatives": (resources,)}).stated()
+    stated = spec.but(alternatives=(resources,)).stated()
     return (stated & PROVIDER_KEYS) - provider(kind).honours
 
 

@@ -81,9 +81,7 @@ def test_looking_shows_html_and_text_and_reserves_nothing(idle):
 def test_loading_the_extension_imports_nothing_heavy(tmp_path):
     with Notebook(tmp_path) as notebook:
         assert (
-            notebook.value(
-                "{'ray', 'jax', 'kubernetes', 'boto3', 'numpy', 'pydantic'} & set(__import__('sys').modules)"
-            )
+            notebook.value("{'ray', 'jax', 'kubernetes', 'boto3', 'numpy', 'yaml'} & set(__import__('sys').modules)")
             == set()
         )
 

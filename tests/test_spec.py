@@ -3,6 +3,7 @@
 import datetime
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from acc_jupyter.errors import SpecError
@@ -106,7 +107,7 @@ def test_overrides_reach_every_alternative_and_excuse_what_they_replace():
 
 @pytest.mark.parametrize("text", [TASK, "accelerators: [gpu/Z9, v6e-8]", "accelerators: v6e-8\nautostop: false"])
 def test_an_override_leaves_the_rest_of_a_spec_alone(text):
-    assert load(load(text), overrides={"name": "other"}) == load(text).model_copy(update={"name": "other"})
+    assert load(load(text), overrides={"name": "other"}) == load(text).but(name="other")
 
 
 def test_sim_implies_simulate_but_does_not_pass_it_on():
@@ -157,7 +158,7 @@ def test_a_job_may_end_its_cluster_at_once():
 def test_python_values(tmp_path):
     spec = load({"workdir": tmp_path, "envs": {"N": 3}, "time_limit": datetime.timedelta(hours=2), "pip": ("flax",)})
     assert (spec.workdir, spec.envs, spec.time_limit_s, spec.pip) == (tmp_path, {"N": "3"}, 7200, ("flax",))
-    assert Spec.model_validate_json(spec.model_dump_json()) == spec
+    assert Spec.from_json(spec.to_json()) == spec
     assert refusal({"num_nodes": object()}).startswith("num_nodes cannot be a object")
 
 
@@ -185,7 +186,9 @@ def test_secrets_are_read_and_never_shown(entry, monkeypatch):
     spec = load(f"secrets: {entry}\npip: -i https://${{TOKEN}}@example.org", variables={"token": "hunter2"})
     assert spec.secrets["TOKEN"].get_secret_value() == "hunter2"
     assert spec.pip == ("-i https://${TOKEN}@example.org",)
-    assert "hunter2" not in f"{spec!r} {spec} {spec.model_dump()} {spec.model_dump_json()}"
+    assert "hunter2" not in f"{spec!r} {spec} {spec.fields()} {spec.to_json()}"
+    with pytest.raises(TypeError):
+        msgspec.json.encode(spec)
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ def launch(
     autostop = {"down": down or None, "idle_minutes": idle}
     task = flags.load(file, words, context.params, name=cluster or name, autostop=autostop)
     if down and idle is None and task.run:
-        task = task.model_copy(update={"autostop": task.autostop.model_copy(update={"idle_s": 0})})
+        task = task.but(autostop=task.autostop.but(idle_s=0))
     if dry_run:
         return show(api.plan(task), as_json)
     only_a_command = words and not (file or down or idle or flags.chooses_resources(context.params))

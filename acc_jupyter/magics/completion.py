@@ -35,9 +35,9 @@ def _keys(parent: str) -> Iterable[str]:
         keys = {
             "": loader.KEYS,
             "resources": resources.KEYS,
-            "kubernetes": spec.Kubernetes.model_fields,
-            "gcp": spec.Gcp.model_fields,
-            "aws": spec.Aws.model_fields,
+            "kubernetes": spec.Kubernetes.__struct_fields__,
+            "gcp": spec.Gcp.__struct_fields__,
+            "aws": spec.Aws.__struct_fields__,
             "autostop": ("idle_minutes", "down", "hook"),
             "accelerator_args": ("runtime_version", "multi_host", "gcp_queued_resource"),
         }.get(parent, ())

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import msgspec
-from pydantic import SecretStr
 
 from acc_jupyter import launcher, lifecycle, planner
 from acc_jupyter.cluster import Cluster
@@ -22,13 +21,13 @@ from acc_jupyter.protocol.site import Past
 from acc_jupyter.records import Record
 from acc_jupyter.recovery.losses import Loss
 from acc_jupyter.session import Cargo
-from acc_jupyter.spec import Spec
+from acc_jupyter.spec import Secret, Spec
 from acc_jupyter.units import counted
 
 
 def spec_of(recipe: Recipe, known_secrets: Mapping[str, str]) -> Spec:
     """Raises if this process lacks something that a recovery would need."""
-    spec, secrets = Spec.model_validate_json(recipe.spec), {**os.environ, **known_secrets}
+    spec, secrets = Spec.from_json(recipe.spec), {**os.environ, **known_secrets}
     if missing := [name for name in recipe.secret_names if name not in secrets]:
         raise SpecError(
             f"A recovery needs the secret {', '.join(missing)}, which is not set here.", "set it, and try again."
@@ -39,7 +38,7 @@ def spec_of(recipe: Recipe, known_secrets: Mapping[str, str]) -> Spec:
                 f"A recovery needs {source} for `file_mounts`, and this machine does not have it.",
                 "copy it here, or keep that data in a bucket.",
             )
-    return spec.model_copy(update={"secrets": {name: SecretStr(secrets[name]) for name in recipe.secret_names}})
+    return spec.but(secrets={name: Secret(secrets[name]) for name in recipe.secret_names})
 
 
 def listed(noun: str, items: list[object]) -> str:
@@ -94,7 +93,7 @@ class Rebuilding:
             workdir = self._workdir or (
                 stack.enter_context(self._unpacked(self._recipe.files)) if self._recipe.files else None
             )
-            spec = self._spec.model_copy(update={"workdir": workdir})
+            spec = self._spec.but(workdir=workdir)
             try:
                 launch = launcher.Launch(spec, self._kit.name, self._stages, None, False, self._past)
             except AccError as error:

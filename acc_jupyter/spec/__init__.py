@@ -11,6 +11,7 @@ from acc_jupyter.spec.models import (
     Infra,
     Kubernetes,
     Resources,
+    Secret,
     Spec,
     check_name,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "Infra",
     "Kubernetes",
     "Resources",
+    "Secret",
     "Spec",
     "check_name",
     "load",

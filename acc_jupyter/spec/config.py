@@ -16,7 +16,7 @@ VERSION = 1
 def read_config(path: Path) -> Config:
     """The config in a file, or the defaults if there is no such file."""
     if not path.expanduser().exists():
-        return Config.model_construct()
+        return Config()
     root = dataclasses.replace(read_file(path), key="the config file")
     # First, because a newer file's keys would otherwise be reported as typos.
     version = root.mapping().get("version")
@@ -25,8 +25,8 @@ def read_config(path: Path) -> Config:
             f"This config file is version {version.count()}, and this acc_jupyter reads version {VERSION}.",
             "upgrade acc_jupyter.",
         )
-    fields = root.fields(Config.model_fields)
-    return Config.model_construct(
+    fields = root.fields(Config.__struct_fields__)
+    return Config(
         infra=tuple(item.parsed(Infra.parse) for item in fields.get("infra", Node(None)).items()),
         ssh={name: _pool(hosts) for name, hosts in fields.get("ssh", Node(None)).mapping().items()},
         **provider_sections(fields),

@@ -5,9 +5,8 @@ import os
 import re
 from collections.abc import Mapping
 
-from pydantic import SecretStr
-
 from acc_jupyter.errors import did_you_mean
+from acc_jupyter.spec.models import Secret
 from acc_jupyter.spec.nodes import MAX_BYTES, MAX_DEPTH, Node, label
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -61,7 +60,7 @@ class Environment:
         self._unread: dict[str, Node] = {}
         self._values: dict[str, str] = {}
         self._reading: list[str] = []
-        self.secrets = {name: SecretStr(self._secret(name, node)) for name, node in secrets.items()}
+        self.secrets = {name: Secret(self._secret(name, node)) for name, node in secrets.items()}
         for name, node in envs.items():
             if name not in secrets:
                 self._unread[name] = node

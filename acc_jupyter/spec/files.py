@@ -92,7 +92,7 @@ def _file_mount(target: str, entry: Node) -> FileMount:
     if not addresses:
         if values["mode"] != "copy" and "name" not in fields:
             raise entry.error("Local files can be mounted only through a bucket.", "add its name, or set mode: copy.")
-        return FileMount.model_construct(sources=tuple(str(_existing(item)) for item in sources), **values)
+        return FileMount(sources=tuple(str(_existing(item)) for item in sources), **values)
 
     scheme, _, rest = addresses[0].text().partition("://")
     store = STORES.get(scheme.lower())
@@ -102,7 +102,7 @@ def _file_mount(target: str, entry: Node) -> FileMount:
         raise fields["name"].error(f"The source is the bucket {bucket}, but name says otherwise.", "remove name.")
     if values.setdefault("store", store) != store:
         raise fields["store"].error(f"The source is in {store}, but store says otherwise.", "remove store.")
-    return FileMount.model_construct(sources=(f"{scheme.lower()}://{rest}",), **values)
+    return FileMount(sources=(f"{scheme.lower()}://{rest}",), **values)
 
 
 def _existing(node: Node) -> Path:

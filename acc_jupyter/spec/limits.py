@@ -40,7 +40,7 @@ def autostop(layers: list[Node], notices: list[str], *, has_job: bool) -> Autost
                 "With no job to run, autostop: 0 would end the cluster at once.",
                 "give an idle time such as 10m, or false to switch it off.",
             )
-    return Autostop.model_construct(**values)
+    return Autostop(**values)
 
 
 def time_limit(node: Node) -> float | None:

@@ -72,7 +72,7 @@ def load(
         if not isinstance(source, Spec):
             return spec
         from_config = tuple(name for name in source.from_config if name not in overrides)
-        return spec.model_copy(update={"notices": source.notices + spec.notices, "from_config": from_config})
+        return spec.but(notices=source.notices + spec.notices, from_config=from_config)
     # A fresh error leaves behind the context and the frames, whose variables may hold secrets.
     raise failure from None
 
@@ -111,9 +111,7 @@ def _build(root: Node, override_root: Node, variables: Mapping[str, object]) -> 
         values["simulate"] = True
     autostops = [layer["autostop"] for layer in (fields, overrides) if "autostop" in layer]
     values["autostop"] = limits.autostop(autostops, notices, has_job=bool(values.get("run")))
-    return Spec.model_construct(
-        envs=environment.envs, secrets=environment.secrets, notices=tuple(dict.fromkeys(notices)), **values
-    )
+    return Spec(envs=environment.envs, secrets=environment.secrets, notices=tuple(dict.fromkeys(notices)), **values)
 
 
 def _top_level(root: Node, notices: list[str]) -> dict[str, Node]:

@@ -1,21 +1,17 @@
 """A spec and a config file once they have been read: frozen, and with nothing left to parse."""
 
+import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import msgspec
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, SecretStr
 
 from acc_jupyter.errors import SpecError
 from acc_jupyter.hardware import CPU, Shape
 
 LONGEST_NAME = 40
 PROVIDER_SECTIONS = ("kubernetes", "gcp", "aws")
-
-_ShapeField = Annotated[
-    Shape, PlainValidator(lambda value: msgspec.convert(value, Shape)), PlainSerializer(msgspec.structs.asdict)
-]
 
 
 def check_name(text: str) -> str:
@@ -29,17 +25,40 @@ def check_name(text: str) -> str:
     return name
 
 
-class Model(BaseModel):
-    # The loader converts and checks every value itself, to report lines, and calls `model_construct`.
-    # Deferring the validators spares every `acc` command the time to build them.
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, hide_input_in_errors=True)
+class Secret:
+    """Text that is shown as stars. It is no struct or dataclass, so that an encoder refuses it."""
 
-    def _changed(self) -> set[str]:
-        fields = type(self).model_fields
-        return {name for name, value in self if value != fields[name].get_default(call_default_factory=True)}
+    __slots__ = ("_value",)
+
+    def __init__(self, value: str) -> None:
+        self._value = value
+
+    def get_secret_value(self) -> str:
+        return self._value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Secret) and self._value == other._value
+
+    def __repr__(self) -> str:
+        return "**********"
 
 
-class Infra(Model):
+class Model(msgspec.Struct, frozen=True):
+    """The loader converts and checks every value itself, to report lines."""
+
+    def fields(self) -> dict[str, Any]:
+        return msgspec.structs.asdict(self)
+
+    def changed(self) -> dict[str, Any]:
+        """The fields that do not have their defaults."""
+        defaults = type(self)()
+        return {name: value for name, value in self.fields().items() if value != getattr(defaults, name)}
+
+    def but(self, **changes: Any) -> Self:
+        return msgspec.structs.replace(self, **changes)
+
+
+class Infra(Model, frozen=True):
     """Where hardware comes from: a provider, and optionally a place that only it understands."""
 
     kind: str
@@ -56,7 +75,7 @@ class Infra(Model):
             )
         if kind in ("gcp", "aws"):
             place = _cloud_place(place)
-        return cls.model_construct(kind=kind, place="" if place == "*" else place)
+        return cls(kind=kind, place="" if place == "*" else place)
 
     def __str__(self) -> str:
         return f"{self.kind}/{self.place}" if self.place else self.kind
@@ -72,17 +91,17 @@ def _cloud_place(place: str) -> str:
     return "/".join(parts)
 
 
-class Resources(Model):
+class Resources(Model, frozen=True):
     """One alternative. `cpus` and `memory_gib` are the least that each host must have."""
 
-    shape: _ShapeField = CPU
+    shape: Shape = CPU
     infra: Infra | None = None
     cpus: float | None = None
     memory_gib: float | None = None
     disk_gib: int | None = None
     instance_type: str | None = None
     image_id: str | None = None
-    labels: dict[str, str] = Field(default_factory=dict)
+    labels: dict[str, str] = {}
     use_spot: bool = False
     reservation: str | None = None
     runtime_version: str | None = None
@@ -91,23 +110,24 @@ class Resources(Model):
     flex_start: bool = False
 
 
-class Autostop(Model):
+class Autostop(Model, frozen=True):
     idle_s: float | None = 3600.0
     """None if it is switched off."""
     down: bool = False
     hook: str = ""
 
 
-class Kubernetes(Model):
+class Kubernetes(Model, frozen=True):
     namespace: str | None = None
     queue: str | None = None
     priority: str | None = None
     service_account: str | None = None
-    kuberay: bool = False
-    pod_config: dict[str, Any] = Field(default_factory=dict)
+    kuberay: bool | None = None
+    """False takes back what the config file says."""
+    pod_config: dict[str, Any] = {}
 
 
-class Gcp(Model):
+class Gcp(Model, frozen=True):
     project: str | None = None
     service_account: str | None = None
     network: str | None = None
@@ -116,13 +136,13 @@ class Gcp(Model):
     """`public`, `iap` or `internal`."""
 
 
-class Aws(Model):
+class Aws(Model, frozen=True):
     profile: str | None = None
     instance_profile: str | None = None
     subnet: str | None = None
 
 
-class FileMount(Model):
+class FileMount(Model, frozen=True):
     """What to place at one path on the hosts."""
 
     sources: tuple[str, ...] = ()
@@ -134,16 +154,16 @@ class FileMount(Model):
     persistent: bool = True
 
 
-class Config(Model):
+class Config(Model, frozen=True):
     """The user's `config.yaml`."""
 
     version: int = 1
     infra: tuple[Infra, ...] = ()
     """Further places to consider when a spec names none."""
-    kubernetes: Kubernetes = Field(default_factory=Kubernetes.model_construct)
-    gcp: Gcp = Field(default_factory=Gcp.model_construct)
-    aws: Aws = Field(default_factory=Aws.model_construct)
-    ssh: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    kubernetes: Kubernetes = msgspec.field(default_factory=Kubernetes)
+    gcp: Gcp = msgspec.field(default_factory=Gcp)
+    aws: Aws = msgspec.field(default_factory=Aws)
+    ssh: dict[str, tuple[str, ...]] = {}
     """Hosts by pool."""
 
 
@@ -151,34 +171,34 @@ _KEY_OF_FIELD = {"shape": "accelerators", "memory_gib": "memory", "disk_gib": "d
 _NOT_KEYS = {"alternatives", "ordered", "notices", "from_config"}
 
 
-class Spec(Model):
+class Spec(Model, frozen=True):
     name: str | None = None
-    alternatives: tuple[Resources, ...] = Field(default_factory=lambda: (Resources.model_construct(),), min_length=1)
+    alternatives: tuple[Resources, ...] = msgspec.field(default_factory=lambda: (Resources(),))
     ordered: bool = False
     """Try the alternatives in the order given, not cheapest first."""
     num_nodes: int = 1
-    kubernetes: Kubernetes = Field(default_factory=Kubernetes.model_construct)
-    gcp: Gcp = Field(default_factory=Gcp.model_construct)
-    aws: Aws = Field(default_factory=Aws.model_construct)
+    kubernetes: Kubernetes = msgspec.field(default_factory=Kubernetes)
+    gcp: Gcp = msgspec.field(default_factory=Gcp)
+    aws: Aws = msgspec.field(default_factory=Aws)
     existing: str | None = None
     simulate: bool = False
     framework: Literal["jax", "none"] = "jax"
     python: str | None = None
     workdir: Path | None = None
-    file_mounts: dict[str, FileMount] = Field(default_factory=dict)
-    volumes: dict[str, str] = Field(default_factory=dict)
+    file_mounts: dict[str, FileMount] = {}
+    volumes: dict[str, str] = {}
     pip: tuple[str, ...] = ()
     setup: str = ""
     run: str = ""
-    envs: dict[str, str] = Field(default_factory=dict)
-    secrets: dict[str, SecretStr] = Field(default_factory=dict)
-    autostop: Autostop = Field(default_factory=Autostop.model_construct)
+    envs: dict[str, str] = {}
+    secrets: dict[str, Secret] = {}
+    autostop: Autostop = msgspec.field(default_factory=Autostop)
     time_limit_s: float | None = None
     budget: float | None = None
     recover: bool = False
     notices: tuple[str, ...] = ()
     """Sentences for the user about keys that have no effect here."""
-    from_config: tuple[str, ...] = Field(default=(), repr=False)
+    from_config: tuple[str, ...] = ()
     """The provider sections that hold nothing but the config file's defaults."""
 
     def stated(self) -> set[str]:
@@ -186,19 +206,27 @@ class Spec(Model):
 
         The keys under `accelerator_args` stand for themselves, and a topology counts as `accelerators`.
         """
-        fields = self._changed().union(*(resources._changed() for resources in self.alternatives))
-        return {_KEY_OF_FIELD.get(name, name) for name in fields - _NOT_KEYS - set(self.from_config)}
+        fields = {name for model in (self, *self.alternatives) for name in model.changed()}
+        unused = {name for name in PROVIDER_SECTIONS if not any(getattr(self, name).fields().values())}
+        return {_KEY_OF_FIELD.get(name, name) for name in fields - _NOT_KEYS - unused - set(self.from_config)}
 
     def with_defaults(self, config: Config) -> Self:
         """This spec, with the config file's provider settings wherever it gives none."""
         update: dict[str, Any] = {}
         for name in PROVIDER_SECTIONS:
             own, default = getattr(self, name), getattr(config, name)
-            if default._changed():
-                given = {field: getattr(own, field) for field in own.model_fields_set}
-                update[name] = default.model_copy(update=_merge(dict(default), given))
+            if default.changed():
+                update[name] = default.but(**_merge(default.changed(), own.changed()))
         from_config = tuple(sorted({*self.from_config, *(update.keys() - self.stated())}))
-        return self.model_copy(update={**update, "from_config": from_config})
+        return self.but(**update, from_config=from_config)
+
+    def to_json(self) -> str:
+        """For a recovery, and without the secrets."""
+        return msgspec.json.encode(self.but(secrets={}, notices=()), enc_hook=os.fspath).decode()
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        return msgspec.json.decode(text, type=cls, dec_hook=lambda kind, value: kind(value))
 
 
 def _merge(base: Any, over: Any) -> Any:

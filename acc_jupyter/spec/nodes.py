@@ -8,8 +8,6 @@ import re
 from collections.abc import Callable, Collection, Mapping, Set
 from typing import TypeVar
 
-from pydantic import SecretStr
-
 from acc_jupyter.errors import SpecError, did_you_mean
 from acc_jupyter.spec.models import Infra
 
@@ -173,8 +171,8 @@ def _scalar(value: object, key: str) -> str | bool | None:
         return os.fsdecode(value)
     if isinstance(value, datetime.timedelta):
         return f"{value.total_seconds():f}s"
-    if isinstance(value, SecretStr):
-        return value.get_secret_value()
+    if hasattr(value, "get_secret_value"):  # ours, or pydantic's
+        return str(value.get_secret_value())
     if isinstance(value, Infra):
         return str(value)
     raise SpecError(f"{key} cannot be a {type(value).__name__}.", "give text, a number, a list or a dict.")

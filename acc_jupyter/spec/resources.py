@@ -143,7 +143,7 @@ def _resources(accelerator: Node, fields: dict[str, Node], notices: list[str]) -
         raise arguments["tpu_vm"].error("Only TPU VMs are supported, not TPU Nodes.", "remove tpu_vm.")
     values |= {key: convert(arguments[key]) for key, convert in _ARGUMENTS.items() if key in arguments}
     shape = _shape(accelerator, fields.get("topology", _ABSENT), arguments.get("multi_host", _ABSENT))
-    return Resources.model_construct(shape=shape, infra=_infra(fields), **values)
+    return Resources(shape=shape, infra=_infra(fields), **values)
 
 
 def _shape(accelerator: Node, topology: Node, multi_host: Node) -> Shape:

@@ -23,14 +23,14 @@ def provider_sections(fields: dict[str, Node]) -> dict[str, Any]:
 
 def _section(model: type[Model], section: Node) -> Model:
     values: dict[str, Any] = {}
-    for key, node in section.fields(model.model_fields).items():
+    for key, node in section.fields(model.__struct_fields__).items():
         if key == "pod_config":
             values[key] = {name: _typed(item, name) for name, item in node.mapping().items()}
         elif key == "kuberay":
             values[key] = node.boolean()
         elif node.text():
             values[key] = node.text()
-    return model.model_construct(**values)
+    return model(**values)
 
 
 def _typed(node: Node, key: str) -> Any:

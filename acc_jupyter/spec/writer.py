@@ -13,15 +13,13 @@ _AS_THEY_ARE = (
 
 def as_mapping(spec: Spec) -> dict[str, Any]:
     mapping = {key: getattr(spec, key) for key in _AS_THEY_ARE}
-    for name in PROVIDER_SECTIONS:
-        section = getattr(spec, name)
-        mapping[name] = {field: getattr(section, field) for field in section.model_fields_set}
+    mapping |= {name: getattr(spec, name).changed() for name in PROVIDER_SECTIONS}
     return mapping | {
         "ordered" if spec.ordered else "any_of": [_alternative(resources) for resources in spec.alternatives],
         # What `infra: sim` only implied must not follow the spec to real hardware.
         "simulate": spec.simulate and not all_on_sim(spec.alternatives),
         "file_mounts": {
-            target: {"source" if field == "sources" else field: value for field, value in mount}
+            target: {"source" if field == "sources" else field: value for field, value in mount.fields().items()}
             for target, mount in spec.file_mounts.items()
         },
         "autostop": {
@@ -38,7 +36,7 @@ def all_on_sim(alternatives: tuple[Resources, ...]) -> bool:
 
 
 def _alternative(resources: Resources) -> dict[str, Any]:
-    values = dict(resources)
+    values = resources.fields()
     shape = values.pop("shape")
     arguments = {key: values.pop(key) for key in ("runtime_version", "multi_host", "gcp_queued_resource")}
     if shape.topology == "2x4" and shape.hosts > 1:

@@ -17,7 +17,7 @@ class Order:
     def __init__(self, config: Config | None = None, name: str = "train.1", **keys) -> None:
         self.name, self.spec = name, load(keys)
         self.infra = self.spec.alternatives[0].infra
-        self.provider = provider(self.infra.kind, config or Config.model_construct())
+        self.provider = provider(self.infra.kind, config or Config())
 
     def offers(self) -> list[Offer]:
         return self.provider.offers(self.spec, self.spec.alternatives[0], self.infra.place)

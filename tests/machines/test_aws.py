@@ -155,7 +155,7 @@ def test_a_host_key_other_than_the_consoles_is_refused(amazon, network):
 
 
 def check():
-    (result,) = provider("aws", Config.model_construct()).check()
+    (result,) = provider("aws", Config()).check()
     assert not result.usable
     return f"{result.detail} {result.fix}"
 

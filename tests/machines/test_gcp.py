@@ -273,7 +273,7 @@ def test_a_start_up_script_that_never_ran_fails_the_launch(google, monkeypatch):
 
 
 def check():
-    (result,) = provider("gcp", Config.model_construct()).check()
+    (result,) = provider("gcp", Config()).check()
     assert not result.usable
     return f"{result.detail} {result.fix}"
 

@@ -15,7 +15,7 @@ from tests.machines.by_hand import Order
 from tests.machines.pool import USER
 from tests.support import wait_for
 
-LAB = Config.model_construct(ssh={"lab": ("a", "b")})
+LAB = Config(ssh={"lab": ("a", "b")})
 
 
 def test_a_pool_behind_a_jump_host_boots_and_leaves_only_what_was_there(pool):
@@ -113,7 +113,7 @@ def test_a_tpu_is_taken_whole(pool):
 
 def test_two_names_for_one_machine_are_one_host(pool):
     pool.add("a")
-    (offer,) = Order(Config.model_construct(ssh={"lab": ("a", "bob@a")}), infra="ssh/lab", num_nodes=2).offers()
+    (offer,) = Order(Config(ssh={"lab": ("a", "bob@a")}), infra="ssh/lab", num_nodes=2).offers()
     assert offer.supply == "none"
 
 
@@ -171,7 +171,7 @@ def test_a_login_that_cannot_be_trusted_or_made_gives_the_fix(pool, network, fau
         host.run(f"rm /etc/vm/keys/{USER}")
     else:
         pool.known_hosts.write_text(f"{host.address} {network.vm().host_key}\n" if fault == "changed" else "")
-    (check,) = provider("ssh", Config.model_construct(ssh={"lab": ("a",)})).check()
+    (check,) = provider("ssh", Config(ssh={"lab": ("a",)})).check()
     assert not check.usable and cause in check.detail and fix in check.fix
 
 

@@ -44,7 +44,7 @@ def offers(api: Api, spec: Spec, resources: Resources, zone: str) -> list[Offer]
     sold = catalogue.instance_types(api, name)
     if name and sold and shape.kind == "cpu":
         shape = _shape(sold[0])
-        resources = resources if spec.simulate else resources.model_copy(update={"shape": shape})
+        resources = resources if spec.simulate else resources.but(shape=shape)
     if not (types := _smallest(sold, shape, resources)):
         return none(_what_there_is(api, sold, shape, name))
 

@@ -140,7 +140,7 @@ def _existing(api: Api, name: str, resources: Resources, place: str, common: dic
     zone, shape = nodes[0].name.split("/")[3], shape_of(nodes[0])
     if resources.shape.kind != "cpu" and resources.shape.name != shape.name:
         return Offer(_infra(zone), resources, "none", f"{name} is a {shape.name}, not a {resources.shape.label}.")
-    resources = resources.model_copy(update={"shape": shape})
+    resources = resources.but(shape=shape)
     if (state := nodes[0].state.name) != "READY":
         return Offer(_infra(zone), resources, "none", f"{name} is {state}, and only its owner starts or replaces it.")
     return Offer(_infra(zone), resources, "free", place={**common, "zone": zone, "existing": name})

@@ -35,7 +35,7 @@ def offer(api: Api, spec: Spec, resources: Resources) -> Offer:
     namespace = settings.namespace or api.context.namespace
     survey = threads.start(surveys.take, api, fresh=True)
     quotas = threads.start(unless(403)(api.items), names.ref("resourcequotas", namespace), quota.Quota)
-    permitted = threads.start(preflight.check_permissions, api, namespace, settings.kuberay)
+    permitted = threads.start(preflight.check_permissions, api, namespace, bool(settings.kuberay))
     platform = scaling.platform(api)
     place = {"namespace": namespace, "server": api.server, "username": api.username()}
     if settings.kuberay:
@@ -118,9 +118,7 @@ class _Fit:
             plain = (one for one in self.survey.machines if not (one.fault(None) or untolerated(one.node, ())))
             candidate.target.crowded = not any(plain)
         place = self.place | {"target": msgspec.json.encode(candidate.target).decode()}
-        return Offer(
-            self.infra, self.resources.model_copy(update={"shape": candidate.shape}), supply, detail, place=place
-        )
+        return Offer(self.infra, self.resources.but(shape=candidate.shape), supply, detail, place=place)
 
     def _room(self, candidate: Candidate) -> _Room:
         pod, room, reasons = self._demand(candidate), _Room(), []

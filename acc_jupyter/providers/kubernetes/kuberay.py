@@ -74,9 +74,9 @@ def _labels(names: Names, rank: int) -> dict[str, str]:
 
 
 def _head_group(spec: Spec, resources: Resources, target: request.Target, names: Names) -> dict[str, Any]:
-    modest = Resources.model_construct(shape=CPU, cpus=0.5, image_id=resources.image_id, labels=resources.labels)
+    modest = Resources(shape=CPU, cpus=0.5, image_id=resources.image_id, labels=resources.labels)
     anywhere = request.Target(target.resource if target.crowded else "", limited=target.limited)
-    pod = request.template(spec.model_copy(update={"volumes": {}}), modest, anywhere)
+    pod = request.template(spec.but(volumes={}), modest, anywhere)
     pod["metadata"]["labels"] |= names.labels
     variables = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "off"}
     pod["spec"]["containers"][0]["env"] += [{"name": name, "value": value} for name, value in variables.items()]
