@@ -19,7 +19,7 @@ from acc_jupyter.cluster import Cluster
 from acc_jupyter.display import screen
 from acc_jupyter.display.stages import Stages
 from acc_jupyter.errors import AccError, LaunchError, NoCluster, QuotaExceeded, SpecError, Unavailable
-from acc_jupyter.link.workdir import Workdir
+from acc_jupyter.link.index import Index
 from acc_jupyter.protocol.recipes import Blueprint
 from acc_jupyter.protocol.site import Past, Site
 from acc_jupyter.providers.base import Offer
@@ -231,7 +231,7 @@ class Launch:
         with state.launch_lock(self._name):
             record = self._existing()
         if record is None and self._spec.workdir:
-            Workdir(self._spec.workdir, state.home(), lambda _: None).check()
+            Index(self._spec.workdir, state.home(), lambda _: None).check()
         while record is None:
             try:
                 record = self._try_offers(wait)

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from acc_jupyter.link import workdir
+from acc_jupyter.link import index
 
 
 @pytest.fixture
@@ -97,7 +97,7 @@ def test_workdir_leaves_out_what_is_ignored_or_secret(nb):
     write(nb, "sub/.gitignore", "*.log")
     write(nb, ".skyignore", "/sky.bin\n.*ignore")
     write(nb, "checkpoint.bin", "")
-    os.truncate(nb.folder / "checkpoint.bin", workdir.LARGEST_FILE + 1)
+    os.truncate(nb.folder / "checkpoint.bin", index.LARGEST_FILE + 1)
     assert "checkpoint.bin (100 MiB) is not kept in step: the limit" in nb.remote("pass").stderr
     assert remote_files(nb) == ["a.py", "data/keep.csv", "sub/y.txt"]
     (nb.folder / "sub" / "y.txt").unlink()

@@ -6,14 +6,14 @@ import re
 from pathlib import Path
 from typing import Any
 
-import pathspec
-
-Rules = tuple[tuple[str, pathspec.GitIgnoreSpec], ...]
-"""Each file's, outermost first, with the start of the names that they apply to."""
+Rules = tuple[tuple[str, str], ...]
+"""Each file's text, outermost first, after the start of the names that it applies to."""
 
 
 @functools.lru_cache(256)
-def _parsed(text: str) -> pathspec.GitIgnoreSpec:
+def _parsed(text: str) -> Any:
+    import pathspec
+
     patterns: list[Any] = []
     for line in text.splitlines():
         with contextlib.suppress(ValueError, re.error):  # git, too, passes over a line that means nothing
@@ -22,10 +22,10 @@ def _parsed(text: str) -> pathspec.GitIgnoreSpec:
 
 
 def read(file: Path, prefix: str) -> Rules:
-    return ((prefix, _parsed(file.read_text("utf-8-sig", "replace"))),)
+    return ((prefix, file.read_text("utf-8-sig", "replace")),)
 
 
 def match(name: str, rules: Rules) -> bool:
     """A folder's name ends with a slash."""
-    verdicts = (spec.check_file(name[len(prefix) :]).include for prefix, spec in reversed(rules))
+    verdicts = (_parsed(text).check_file(name[len(prefix) :]).include for prefix, text in reversed(rules))
     return next((verdict for verdict in verdicts if verdict is not None), False)
