@@ -5,8 +5,6 @@ import contextlib
 import time
 from collections.abc import Iterable
 
-import filelock
-
 from acc_jupyter import planner, state, threads
 from acc_jupyter.display.stages import Stages
 from acc_jupyter.errors import AccError, InfraError, LaunchError, NoCluster, Unavailable
@@ -38,6 +36,8 @@ def condition(record: Record) -> Condition:
     found = planner.provider_of(record).inspect(record)
     if found.state != "gone":
         return found
+    import filelock
+
     try:
         with state.launch_lock(record.name).acquire(blocking=False):
             if (found := planner.provider_of(record).inspect(record)).state == "gone":

@@ -12,13 +12,16 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import filelock
 import msgspec
 import platformdirs
 
 from acc_jupyter.errors import AccError
 from acc_jupyter.records import VERSION, Record
+
+if TYPE_CHECKING:
+    from filelock import FileLock
 
 _SHARED_LOGINS = (
     "admin", "app", "azureuser", "codespace", "debian", "ec2-user", "jovyan", "jupyter", "ray", "root", "runner",
@@ -119,16 +122,22 @@ def _write(path: Path, content: msgspec.Struct) -> None:
             os.fsync(parent)
 
 
-def launch_lock(name: str) -> filelock.FileLock:
+def lock(name: str) -> "FileLock":
+    from filelock import FileLock  # here, since most commands only read
+
+    return FileLock(folder("locks") / name)
+
+
+def launch_lock(name: str) -> "FileLock":
     """Held from the writing of a record until the provider knows of it, when "gone" would be untrue."""
     with _naming(path := folder("locks") / f"{name}.launch"):
         path.touch()
-    return filelock.FileLock(path)
+    return lock(path.name)
 
 
 @contextlib.contextmanager
 def _writing() -> Iterator[None]:
-    with _naming(home()), filelock.FileLock(folder("locks") / "records"):
+    with _naming(home()), lock("records"):
         yield
 
 

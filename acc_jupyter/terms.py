@@ -1,7 +1,5 @@
 """What a spec asks of one cluster's hosts: their software and their limits."""
 
-from importlib.metadata import version
-
 from acc_jupyter import planner
 from acc_jupyter.display import screen
 from acc_jupyter.errors import SpecError
@@ -16,6 +14,8 @@ _AFTER_JOBS_S = 60
 
 
 def workload(spec: Spec, site: Site, mounts: tuple[Mount, ...]) -> m.Workload:
+    from importlib.metadata import version
+
     framework = spec.framework
     if site.shape.name == "Inferentia" and not site.simulate and framework == "jax":
         framework = "none"

@@ -1,6 +1,5 @@
 """Variables as files, for a command line that has no namespace to push from or pull into."""
 
-import io
 import json
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from acc_jupyter.errors import SpecError
-from acc_jupyter.protocol.archives import place
+from acc_jupyter.protocol.archives import replacing
 
 
 def pair(text: str) -> tuple[str, Path]:
@@ -20,20 +19,21 @@ def pair(text: str) -> tuple[str, Path]:
 
 def read(path: Path) -> Any:
     try:
-        return np.load(path) if path.suffix.lower() == ".npy" else json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+        return (
+            np.asarray(np.load(path, mmap_mode="r")) if path.suffix.lower() == ".npy" else json.loads(path.read_bytes())
+        )
+    except (OSError, ValueError, EOFError) as error:
         raise SpecError(f"{path} cannot be read: {error}", "check the file.") from None
 
 
 def write(path: Path, value: Any) -> None:
-    content = io.BytesIO()
     try:
-        if path.suffix.lower() == ".npy":
-            np.save(content, value, allow_pickle=False)
-        else:
-            content.write(json.dumps(value, default=lambda array: array.tolist()).encode())
-        content.seek(0)
-        place(content, path, 0o666)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path, 0o666) as file:
+            if path.suffix.lower() == ".npy":
+                np.save(file, value, allow_pickle=False)
+            else:
+                file.write(json.dumps(value, default=lambda array: array.tolist()).encode())
     except (OSError, ValueError, TypeError, AttributeError) as error:
         raise SpecError(
             f"{path} cannot hold that value: {error}", "use .npy for an array, and .json for plain data."

@@ -5,10 +5,10 @@ import shlex
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from acc_jupyter import api
-from acc_jupyter.cli import app
+from acc_jupyter.cli.verbs import program
 from acc_jupyter.errors import SpecError
 from acc_jupyter.spec import Autostop
 from tests.test_spec import places
@@ -34,7 +34,7 @@ def _folder(tmp_path, monkeypatch, acc_home):
 
 
 def acc(line):
-    return CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
+    return CliRunner().invoke(program, shlex.split(line), catch_exceptions=False)
 
 
 @pytest.fixture

@@ -4,15 +4,15 @@ import ipaddress
 import json
 import os
 import pty
+import signal
 import subprocess
-import sys
 
 import numpy as np
 import pytest
 
 from acc_jupyter import state
 from acc_jupyter.remote import processes
-from tests.support import acc, runtime_processes, wait_for
+from tests.support import ACC, acc, runtime_processes, wait_for
 
 
 @pytest.fixture
@@ -44,13 +44,19 @@ def test_cells_and_values_from_the_command_line(nb, tmp_path):
     )
 
 
+def test_ctrl_c_has_a_status_of_its_own(nb):
+    code = "import time; print('in'); time.sleep(600)"
+    with subprocess.Popen([*ACC, "run", code], stdout=subprocess.PIPE, text=True) as command:
+        assert command.stdout.readline() == "[hosts 0-1] in\n"
+        command.send_signal(signal.SIGINT)
+        assert command.wait(60) == 130
+
+
 def test_a_shell_on_a_host(nb):
     done = acc("ssh", "--host", "0", "two", "sleep 600 & echo $ACC_RANK; exit 7", check=False, stdin=subprocess.DEVNULL)
     assert (done.stdout, done.returncode) == ("1\n", 7)
     near, far = pty.openpty()
-    shell = subprocess.Popen(
-        [sys.executable, "-c", "from acc_jupyter.cli import main; main()", "ssh", "two"], stdin=far, stdout=far
-    )
+    shell = subprocess.Popen([*ACC, "ssh", "two"], stdin=far, stdout=far)
     assert os.read(near, 1)  # its prompt
     os.write(near, b"test -t 0 && exit 9\n")
     assert shell.wait(60) == 9
@@ -100,11 +106,11 @@ def test_one_hosts_failure_ends_the_job_everywhere_and_is_the_exit_status(nb):
 
 
 def test_cancel_ends_the_whole_process_tree(nb):
-    acc("exec", "-d", "two", "trap '' TERM; setsid sleep 777 & sleep 777")
-    wait_for(lambda: len(runtime_processes(nb.cluster, "777")) == 4)
+    acc("exec", "-d", "two", "trap '' TERM; setsid sleep 7654321 & sleep 7654321")
+    wait_for(lambda: len(runtime_processes(nb.cluster, "7654321")) == 4)
     acc("cancel", "two", len(states()))
     assert states()[-1] == ("cancelled", 130)
-    assert runtime_processes(nb.cluster, "777") == []
+    assert runtime_processes(nb.cluster, "7654321") == []
 
 
 def test_exec_and_launch_on_a_running_cluster_take_skypilots_flags(nb, tmp_path, monkeypatch):

@@ -1,92 +1,111 @@
 """Verbs that find hardware, list clusters and end them."""
 
 import sys
-from typing import Annotated
 
-import typer
+import click
 
 from acc_jupyter import api
-from acc_jupyter.cli.common import Json, Name, Named, Yes, find, show
+from acc_jupyter.cli import common
+from acc_jupyter.cli.common import find, show
 from acc_jupyter.errors import AccError
 
-app = typer.Typer()
+verbs = click.Group()
 
 
-@app.command()
-def check(as_json: Json = False) -> None:
+@verbs.command()
+@common.as_json
+def check(as_json: bool) -> None:
     """Which infra is usable, and for the rest the cause and the fix."""
     show(api.check(), as_json)
 
 
-@app.command()
-def avail(
-    filter: Annotated[str, typer.Argument(help="Part of a name, or tpu, gpu or neuron.")] = "",
-    infra: str | None = None,
-    nodes: Annotated[bool, typer.Option("--nodes")] = False,
-    as_json: Json = False,
-) -> None:
-    """What is free, and where."""
+@verbs.command()
+@click.argument("filter", default="")
+@click.option("--infra")
+@click.option("--nodes", is_flag=True)
+@common.as_json
+def avail(filter: str, infra: str | None, nodes: bool, as_json: bool) -> None:
+    """What is free, and where.
+
+    FILTER is part of a name, or tpu, gpu or neuron.
+    """
     show(api.availability(filter, infra=infra, nodes=nodes), as_json)
 
 
-@app.command()
-def status(
-    as_json: Json = False,
-    refresh: Annotated[bool, typer.Option("-r", "--refresh", hidden=True, help="It always asks afresh.")] = False,
-) -> None:
+@verbs.command()
+@common.as_json
+@click.option("-r", "--refresh", is_flag=True, hidden=True, expose_value=False, help="It always asks afresh.")
+def status(as_json: bool) -> None:
     """All your clusters, with their state, time left and cost so far."""
     show(api.clusters(), as_json)
 
 
-@app.command()
-def attach(name: Name = None) -> None:
+@verbs.command()
+@common.name
+def attach(name: str | None) -> None:
     """Find a cluster, record it on this machine and show it."""
     print(api.attach(find(name).name, ray=False))
 
 
-@app.command()
-def watch(name: Name = None, cluster: Named = None) -> None:
+@verbs.command()
+@common.name
+@common.named
+def watch(name: str | None, cluster: str | None) -> None:
     """Recover a cluster with `recover: true` whenever it is lost, until it ends. It may run on any machine."""
     name = find(name or cluster).name
     print(f"Watching {name}. Ctrl-C ends the watch, and leaves the cluster running.", file=sys.stderr)
     print(api.watch(name))
 
 
-@app.command()
-def devices(name: Name = None, cluster: Named = None, as_json: Json = False) -> None:
+@verbs.command()
+@common.name
+@common.named
+@common.as_json
+def devices(name: str | None, cluster: str | None, as_json: bool) -> None:
     """The devices by host."""
     show(find(name or cluster).devices(), as_json)
 
 
-@app.command()
-def extend(duration: str, name: Name = None, cluster: Named = None) -> None:
+@verbs.command()
+@click.argument("duration")
+@common.name
+@common.named
+def extend(duration: str, name: str | None, cluster: str | None) -> None:
     """Move autostop and time_limit later."""
     print(find(name or cluster).extend(duration))
 
 
-@app.command()
-def stop(name: Name = None, cluster: Named = None, yes: Yes = False) -> None:
+@verbs.command()
+@common.name
+@common.named
+@common.yes
+def stop(name: str | None, cluster: str | None) -> None:
     """Stop the hosts and keep their disks."""
     (found := find(name or cluster)).stop()
     print(found)
 
 
-@app.command()
-def start(name: Name = None, cluster: Named = None, yes: Yes = False) -> None:
+@verbs.command()
+@common.name
+@common.named
+@common.yes
+def start(name: str | None, cluster: str | None) -> None:
     """Start a stopped cluster."""
     (found := find(name or cluster)).start()
     print(found)
 
 
-@app.command()
-def down(
-    names: Annotated[list[str] | None, typer.Argument(help="They may be left out if there is only one.")] = None,
-    cluster: Named = None,
-    every: Annotated[bool, typer.Option("-a", "--all", help="Every cluster of yours.")] = False,
-    forget: Annotated[bool, typer.Option("--forget", "--purge", help="Drop its record even if that fails.")] = False,
-    yes: Yes = False,
-) -> None:
-    """Give the hardware back."""
+@verbs.command()
+@click.argument("names", nargs=-1)
+@common.named
+@click.option("-a", "--all", "every", is_flag=True, help="Every cluster of yours.")
+@click.option("--forget", "--purge", is_flag=True, help="Drop its record even if that fails.")
+@common.yes
+def down(names: tuple[str, ...], cluster: str | None, every: bool, forget: bool) -> None:
+    """Give the hardware back.
+
+    NAMES may be left out if there is only one cluster.
+    """
     if every and not (names or cluster):
         print(api.down(all=True, forget=forget))
         return

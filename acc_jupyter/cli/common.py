@@ -2,22 +2,20 @@
 
 import json
 import sys
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from acc_jupyter import api, kits, state
 from acc_jupyter.cluster import Cluster
 from acc_jupyter.display.views import Listing
 from acc_jupyter.errors import NoCluster
 
-Json = Annotated[bool, typer.Option("--json", help="Print the rows as JSON.")]
-Name = Annotated[str | None, typer.Argument(help="The cluster. It may be left out if there is only one.")]
-Named = Annotated[
-    str | None, typer.Option("-c", "--cluster", help="The cluster. It may be left out if there is only one.")
-]
-Hosts = Annotated[str | None, typer.Option(help="By JAX process index, such as 0,2-3.")]
-Yes = Annotated[bool, typer.Option("-y", "--yes", hidden=True, help="Nothing ever prompts.")]
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the rows as JSON.")
+name = click.argument("name", required=False)
+named = click.option("-c", "--cluster", help="The cluster. It may be left out if there is only one.")
+hosts = click.option("--hosts", help="By JAX process index, such as 0,2-3.")
+yes = click.option("-y", "--yes", is_flag=True, hidden=True, expose_value=False, help="Nothing ever prompts.")
 
 
 def show(listing: Listing[Any], as_json: bool) -> None:

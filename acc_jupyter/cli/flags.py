@@ -1,28 +1,50 @@
 """SkyPilot's task flags, and the spec that they and an entrypoint make."""
 
+import functools
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from acc_jupyter import api, spec
 from acc_jupyter.errors import SpecError
 
-Entrypoint = Annotated[
-    list[str] | None, typer.Argument(help="A spec or SkyPilot task file, or a command. Put -- before one with flags.")
-]
-Accelerators = Annotated[str | None, typer.Option("--accelerators", "--gpus", help="Such as tpu-v6e-16 or H100:8.")]
-NumNodes = Annotated[int | None, typer.Option(help="Machines, or whole TPU slices.")]
-Workdir = Annotated[str | None, typer.Option(help="A folder to keep in step on every host.")]
-Envs = Annotated[list[str] | None, typer.Option("--env", help="K=V, or K to take it from here.")]
-EnvFile = Annotated[Path | None, typer.Option(help="A dotenv file of variables. --env wins over it.")]
-Secrets = Annotated[list[str] | None, typer.Option("--secret", help="The name of a variable here, never shown.")]
-SecretFile = Annotated[Path | None, typer.Option(help="A dotenv file of secrets. --secret wins over it.")]
-SkyPilotOnly = Annotated[str | None, typer.Option(hidden=True)]
+_Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+
+def _together(*options: _Decorator) -> _Decorator:
+    return lambda verb: functools.reduce(lambda inner, option: option(inner), reversed(options), verb)
+
+
+env = click.option("--env", multiple=True, help="K=V, or K to take it from here.")
+task_options = _together(
+    click.option("--accelerators", "--gpus", help="Such as tpu-v6e-16 or H100:8."),
+    click.option("--num-nodes", type=int, help="Machines, or whole TPU slices."),
+    click.option("--workdir", help="A folder to keep in step on every host."),
+    env,
+    click.option("--env-file", type=Path, help="A dotenv file of variables. --env wins over it."),
+    click.option("--secret", multiple=True, help="The name of a variable here, never shown."),
+    click.option("--secret-file", type=Path, help="A dotenv file of secrets. --secret wins over it."),
+)
+place_options = _together(
+    click.option("--infra", help="sim, local, k8s, gcp, aws or ssh, and /PLACE."),
+    click.option("--cpus", help="The least for each host, such as 8."),
+    click.option("--memory", help="The least for each host, in GiB."),
+    click.option("--disk-size", help="In GiB."),
+    click.option("-t", "--instance-type"),
+    click.option("--image-id"),
+    click.option("--use-spot/--no-use-spot", default=None),
+    click.option("--simulate", is_flag=True, default=None, help="Rehearse with CPU devices."),
+    # Only for those who know them from SkyPilot.
+    *(
+        click.option(f"--{key}", hidden=True)
+        for key in ("cloud", "region", "zone", "disk-tier", "network-tier", "ports")
+    ),
+)
 
 _RESETTABLE = (
     *("accelerators", "infra", "cloud", "region", "zone", "cpus", "memory", "disk_size", "instance_type", "image_id"),
@@ -65,7 +87,7 @@ def load(file: Path | None, words: list[str], flags: Mapping[str, Any], **more: 
     overrides |= {key: "" for key in _RESETTABLE if str(overrides[key] or "").lower() == "none"}
     overrides["run"] = command(words) if words and not file else None
     for key, flag in (("envs", "env"), ("secrets", "secret")):
-        overrides[key] = api.variables([*_assignments(flags[f"{flag}_file"]), *(flags[flag] or [])])
+        overrides[key] = api.variables([*_assignments(flags[f"{flag}_file"]), *flags[flag]])
     return spec.load(file, overrides=overrides | more)
 
 

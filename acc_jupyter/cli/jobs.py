@@ -1,27 +1,33 @@
 """Verbs for jobs that have been submitted."""
 
-from typing import Annotated
+import sys
 
-import typer
+import click
 
 from acc_jupyter import state
-from acc_jupyter.cli.common import Hosts, Json, Name, Named, Yes, find, show
+from acc_jupyter.cli import common
+from acc_jupyter.cli.common import find, show
 from acc_jupyter.cluster import Cluster
 from acc_jupyter.errors import SpecError
 
-app = typer.Typer()
+verbs = click.Group()
 
 
-@app.command("queue", hidden=True)
-@app.command()
-def jobs(name: Name = None, cluster: Named = None, as_json: Json = False) -> None:
+@verbs.command()
+@common.name
+@common.named
+@common.as_json
+def jobs(name: str | None, cluster: str | None, as_json: bool) -> None:
     """The jobs, with their state, exit code and duration."""
     show(find(name or cluster).jobs(), as_json)
 
 
-def _cluster_and_jobs(words: list[str] | None, named: str | None) -> tuple[Cluster, list[int]]:
+verbs.add_command(click.Command("queue", callback=jobs.callback, params=jobs.params, help=jobs.help, hidden=True))
+
+
+def _cluster_and_jobs(words: tuple[str, ...], named: str | None) -> tuple[Cluster, list[int]]:
     """From `[CLUSTER] [JOB]...`."""
-    numbers = list(words or [])
+    numbers = list(words)
     if numbers and (not numbers[0].isdecimal() or (numbers[1:] and numbers[0] in state.names())):
         named = numbers.pop(0)
     if wrong := [word for word in numbers if not word.isdecimal()]:
@@ -29,28 +35,26 @@ def _cluster_and_jobs(words: list[str] | None, named: str | None) -> tuple[Clust
     return find(named), [int(word) for word in numbers]
 
 
-@app.command()
-def logs(
-    target: Annotated[list[str] | None, typer.Argument(metavar="[CLUSTER] [JOB]")] = None,
-    cluster: Named = None,
-    hosts: Hosts = None,
-    follow: Annotated[bool, typer.Option(help="Without, show what a job has printed so far.")] = True,
-) -> None:
+@verbs.command()
+@click.argument("target", nargs=-1, metavar="[CLUSTER] [JOB]")
+@common.named
+@common.hosts
+@click.option("--follow/--no-follow", default=True, help="Without, show what a job has printed so far.")
+def logs(target: tuple[str, ...], cluster: str | None, hosts: str | None, follow: bool) -> None:
     """Replay and follow a job, by default the latest, or the last cell if there is none. Exits as the job does."""
     found, numbers = _cluster_and_jobs(target, cluster)
     if len(numbers) > 1:
         raise SpecError("Several jobs were named.", "give one.")
     job = max(numbers or [job.id for job in found.jobs()], default=None)
-    raise typer.Exit(found.logs(job, hosts=hosts, follow=follow))
+    sys.exit(found.logs(job, hosts=hosts, follow=follow))
 
 
-@app.command()
-def cancel(
-    target: Annotated[list[str] | None, typer.Argument(metavar="[CLUSTER] [JOB]...")] = None,
-    cluster: Named = None,
-    every: Annotated[bool, typer.Option("-a", "--all", help="Every job that runs or waits.")] = False,
-    yes: Yes = False,
-) -> None:
+@verbs.command()
+@click.argument("target", nargs=-1, metavar="[CLUSTER] [JOB]...")
+@common.named
+@click.option("-a", "--all", "every", is_flag=True, help="Every job that runs or waits.")
+@common.yes
+def cancel(target: tuple[str, ...], cluster: str | None, every: bool) -> None:
     """End jobs and all their processes."""
     found, numbers = _cluster_and_jobs(target, cluster)
     if bool(numbers) == every:

@@ -5,8 +5,6 @@ import keyword
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import tenacity
-
 from acc_jupyter.errors import AccError, CutShort, SpecError
 from acc_jupyter.protocol import messages as m
 from acc_jupyter.session import Cargo, Session
@@ -59,6 +57,8 @@ def unpack(session: Session, outcome: m.Finished, collect: m.Collect) -> dict[st
 
 def pull(session: Session, collect: m.Collect, outcome: m.Finished | None = None) -> dict[str, list[Any]]:
     """`outcome` is that of a request which has already collected them."""
+    import tenacity
+
     for attempt in tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(CutShort),
         stop=tenacity.stop_after_attempt(3),

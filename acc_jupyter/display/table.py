@@ -4,7 +4,6 @@ import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import resources
 from typing import Any, Literal, Self
 
 from acc_jupyter.display.topology import Picture
@@ -24,6 +23,8 @@ def template(name: str) -> Any:
 @functools.cache
 def stylesheet(name: str) -> str:
     """Without comments and layout, since a notebook saves it with every output."""
+    from importlib import resources
+
     css = (resources.files(__package__ or "") / "templates" / name).read_text(encoding="utf-8")
     return "<style>" + re.sub(r"\s+", " ", re.sub(r"/\*.*?\*/", "", css, flags=re.DOTALL)) + "</style>"
 

@@ -3,11 +3,10 @@
 import functools
 import pkgutil
 import threading
-from importlib.metadata import entry_points
 
 from acc_jupyter.errors import InfraError, SpecError, did_you_mean
 from acc_jupyter.providers.base import Provider
-from acc_jupyter.spec.config import Config
+from acc_jupyter.spec import Config
 
 _BUILT_IN = {
     "k8s": "acc_jupyter.providers.kubernetes.provider:Kubernetes",
@@ -25,6 +24,8 @@ _importing = threading.Lock()
 
 @functools.cache
 def _targets() -> dict[str, str]:
+    from importlib.metadata import entry_points
+
     return _BUILT_IN | {point.name: point.value for point in entry_points(group="acc_jupyter.providers")}
 
 

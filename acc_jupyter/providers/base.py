@@ -11,8 +11,7 @@ from acc_jupyter.errors import AccError
 from acc_jupyter.hardware import Shape
 from acc_jupyter.protocol.mounts import Mount
 from acc_jupyter.records import Record
-from acc_jupyter.spec import Resources, Spec
-from acc_jupyter.spec.config import Config
+from acc_jupyter.spec import Config, Resources, Spec
 
 Supply = Literal["free", "scalable", "unknown", "busy", "no quota", "none"]
 """The first three are worth trying."""

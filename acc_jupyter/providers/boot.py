@@ -13,7 +13,6 @@ import functools
 import io
 import sys
 import tarfile
-from importlib.metadata import version
 from pathlib import Path
 
 import msgspec
@@ -34,6 +33,8 @@ BOOT_SECONDS = 20 * 60
 
 @functools.cache
 def _common_files() -> dict[str, bytes]:
+    from importlib.metadata import version
+
     sources = [path for name in _SHIPPED for path in (_PACKAGE / name, *(_PACKAGE / name).rglob("*"))]
     return {
         **{

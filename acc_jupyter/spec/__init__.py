@@ -1,7 +1,8 @@
 """The spec: what to reserve and how to set it up, written in SkyPilot's task format."""
 
+from typing import TYPE_CHECKING, Any
+
 from acc_jupyter.spec.config import read_config
-from acc_jupyter.spec.loader import load
 from acc_jupyter.spec.models import (
     Autostop,
     Aws,
@@ -15,6 +16,9 @@ from acc_jupyter.spec.models import (
     Spec,
     check_name,
 )
+
+if TYPE_CHECKING:
+    from acc_jupyter.spec.loader import load
 
 __all__ = [
     "Autostop",
@@ -31,3 +35,12 @@ __all__ = [
     "load",
     "read_config",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Most commands read no spec, and need not wait for the loader."""
+    if name != "load":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from acc_jupyter.spec.loader import load
+
+    return load

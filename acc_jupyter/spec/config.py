@@ -5,10 +5,6 @@ from pathlib import Path
 
 from acc_jupyter.spec.models import Config, Infra
 from acc_jupyter.spec.nodes import Node
-from acc_jupyter.spec.reader import read_file
-from acc_jupyter.spec.sections import provider_sections
-
-__all__ = ["Config", "read_config"]
 
 VERSION = 1
 
@@ -17,6 +13,9 @@ def read_config(path: Path) -> Config:
     """The config in a file, or the defaults if there is no such file."""
     if not path.expanduser().exists():
         return Config()
+    from acc_jupyter.spec.reader import read_file
+    from acc_jupyter.spec.sections import provider_sections
+
     root = dataclasses.replace(read_file(path), key="the config file")
     # First, because a newer file's keys would otherwise be reported as typos.
     version = root.mapping().get("version")
