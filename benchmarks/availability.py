@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.report import medians
+from benchmarks.report import duration, medians
 from benchmarks.sides import ACC, SKYPILOT_PYTHON, peer_processes
 from tests.kubernetes import nodes, rig
 from tests.support import wait_for
@@ -93,7 +93,17 @@ def skypilot_server(sky: Path, variables: dict[str, str]) -> Iterator[None]:
             os.killpg(server.pid, signal.SIGKILL)
 
 
-def _compare(report, count, free, variables, rounds):
+def _bare_list(admin):
+    """The server's own time: the pods as they come, neither unzipped nor decoded."""
+    settings = admin.client.configuration
+    headers = {one["key"]: one["value"] for one in settings.auth_settings().values()} | {"Accept-Encoding": "gzip"}
+    began = time.perf_counter()
+    pool = admin.client.rest_client.pool_manager
+    assert pool.request("GET", f"{settings.host}/api/v1/pods", headers=headers, decode_content=False).status == 200
+    return {"loaded": time.perf_counter() - began}
+
+
+def _compare(report, admin, count, free, variables, rounds):
     def in_process(python, libraries, setup):
         def calls(code, number):
             figures = json.loads(output([python, "-c", code + _MEASURE, str(number)], variables).splitlines()[-1])
@@ -114,12 +124,14 @@ def _compare(report, count, free, variables, rounds):
         "python": lambda: in_process(sys.executable, _OUR_LIBRARIES, _PYTHON),
         "script": lambda: command(SKYPILOT_PYTHON.with_name("sky"), "gpus", "list"),
         "acc": lambda: command(ACC, "avail"),
+        "floor": lambda: _bare_list(admin),
     }
     figures, work = medians(sides, rounds), f"Availability of {count:,} nodes"
     report.row(
         f"{work} and {count * PODS_PER_NODE:,} pods", figures["first"], {"magic": 2, "python": 2, "acc": 3}, rounds
     )
     report.row(f"{work}, libraries already imported", figures["loaded"], 2, rounds)
+    report.note(f"The bare list of {count * PODS_PER_NODE:,} pods", duration(figures["loaded"]["floor"]))
     report.row(f"{work}, repeated", figures["again"], 20, rounds)
     report.row(f"{work}, peak memory", figures["mib"], 1, rounds, show=lambda mib: f"{mib:,.0f} MiB")
 
@@ -135,4 +147,4 @@ def run(report):
         with peer_processes() as marked, skypilot_server(SKYPILOT_PYTHON.with_name("sky"), variables | marked):
             for count, rounds in report.sizes([(1000, 3)], [(10_000, 1)]):
                 free, made = free + _populate(admin, range(made, count)), count
-                _compare(report, count, free, variables | marked, rounds)
+                _compare(report, admin, count, free, variables | marked, rounds)

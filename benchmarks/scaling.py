@@ -1,8 +1,10 @@
 """More and more hosts: the time of a cell, and what each host costs the hub."""
 
+import contextlib
 import re
 import statistics
 import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,6 +15,13 @@ from tests.support import runtime_processes
 
 _CELLS, _IDLE_S, _PUSH_MIB = 200, 4, 16
 _FORESEEN = (256, 1024)
+_BARE_SHELL = """
+import os, IPython, traitlets.config
+shell = IPython.InteractiveShell.instance(config=traitlets.config.Config({"HistoryManager": {"enabled": False}}))
+while os.read(0, 1):
+    shell.run_cell("pass", store_history=True)
+    os.write(1, b".")
+"""
 
 
 def _processor_seconds(processes):
@@ -36,6 +45,22 @@ def _during_pushes(ours, hub):
             time.sleep(0.002)
         pushing.result()
     return (sum(hub.cpu_times()[:2]) - before) / 5, descriptors
+
+
+def _bare_shells(count):
+    """An empty cell in as many IPython shells at the ends of pipes, with none of our code."""
+    pipes, seconds = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}, []
+    with contextlib.ExitStack() as stack:
+        shells = [
+            stack.enter_context(subprocess.Popen([sys.executable, "-c", _BARE_SHELL], **pipes)) for _ in range(count)
+        ]
+        for _ in range(_CELLS):
+            began = time.perf_counter()
+            for shell in shells:
+                shell.stdin.write(b".")
+            assert all(shell.stdout.read(1) for shell in shells)
+            seconds.append(time.perf_counter() - began)
+    return statistics.median(seconds)
 
 
 def _measure(hosts):
@@ -66,6 +91,7 @@ def _measure(hosts):
         "Empty cell, magic": (cell[0], duration),
         "Empty cell, Python": (python, duration),
         "Its processor time on all hosts": (cell[3], duration),
+        "Empty cell in bare IPython shells": (_bare_shells(hosts), duration),
         "Hub: processor time of an empty cell": (cell[1], duration),
         "Hub: bytes of an empty cell": (cell[2], size),
         "Hub: processor time of a cell that prints a line": (printing[1], duration),

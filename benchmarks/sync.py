@@ -50,7 +50,7 @@ def _compare(report, here, there, files, rounds):
         peer.run(f"%%px --block\n%load_ext autoreload\n%autoreload 2\n{load}")
         ours.remote(load)
         work = f"Edit one file of {files:,}, then a cell"
-        # A client that has been overtaken by another reads every file again, so `acc` has rounds of its own.
+        # A client that has been overtaken by another asks for the hosts' list again, so `acc` has rounds of its own.
         sides = {
             "peer": after_an_edit(lambda code: peer.time(f"(rsync(), magic('px', '--block', {code!r}))")),
             "magic": after_an_edit(lambda code: ours.time(f"magic('acc_run', '', {code!r})")),
