@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,9 @@ def pair(text: str) -> tuple[str, Path]:
 def read(path: Path) -> Any:
     try:
         return (
-            np.asarray(np.load(path, mmap_mode="r")) if path.suffix.lower() == ".npy" else json.loads(path.read_bytes())
+            np.asarray(np.lib.format.open_memmap(path, "r"))
+            if path.suffix.lower() == ".npy"
+            else json.loads(path.read_bytes())
         )
     except (OSError, ValueError, EOFError) as error:
         raise SpecError(f"{path} cannot be read: {error}", "check the file.") from None
@@ -31,7 +34,8 @@ def write(path: Path, value: Any) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path, 0o666) as file:
             if path.suffix.lower() == ".npy":
-                np.save(file, value, allow_pickle=False)
+                # Given a real file, NumPy writes past Python and misses an error in the last block.
+                np.save(SimpleNamespace(write=file.write), value, allow_pickle=False)
             else:
                 file.write(json.dumps(value, default=lambda array: array.tolist()).encode())
     except (OSError, ValueError, TypeError, AttributeError) as error:

@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -127,3 +128,35 @@ def test_changes_are_sent_until_they_are_known_to_have_arrived(root):
     assert last.digests == digests(edited="old")
     workdir.arrived(last)
     assert changes() == ([], {}, [])
+
+
+def test_links_that_swap_or_come_to_lead_to_a_folder(root, tmp_path):
+    write(x := tmp_path / "x", "x")
+    write(y := tmp_path / "y", "y")
+    kept = fresh(root)
+    for links in ({"a": x, "b": y}, {"b": x, "a": y}):
+        for link in list(root.iterdir()):
+            link.unlink()
+        for name, target in links.items():
+            (root / name).symlink_to(target)
+        assert settled(kept) == digests(**{name: target.name for name, target in links.items()})
+    x.unlink()
+    write(x / "in", "in")
+    assert settled(kept) == digests(a="y", b_in="in")
+
+
+def test_a_new_process_sees_new_files_where_folders_keep_their_times(root, monkeypatch):
+    write(root / "a", "a")
+    settled(fresh(root))
+    write(root / "b", "b")
+    monkeypatch.setattr(listings.Listing, "holds_for", lambda listing, path: True)
+    assert settled(fresh(root)) == digests(a="a", b="b")
+
+
+def test_threads_do_not_count_each_others_files(root, monkeypatch):
+    for number in range(200):
+        write(root / str(number) / "a", "a")
+    monkeypatch.setattr(index, "MOST_FILES", 200)
+    kept = fresh(root)
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(lambda _: len(kept.digests()), range(8))) == {200}

@@ -7,6 +7,7 @@ Only files with new stamps are read, and a large index is saved so that the next
 import contextlib
 import hashlib
 import os
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -24,7 +25,7 @@ MOST_FILES = 50_000
 MOST_BYTES = 2 << 30
 LARGEST_FILE = 100 << 20
 _VERSION = 1
-"""In the saved file's name. It must change with the rules of `listings`, too."""
+"""In the saved file's name."""
 _KEPT_S = 7 * 24 * 3600
 _WORTH_SAVING = 4 << 20
 """Bytes that have been read, with each file counted as `_FILE_COST` more."""
@@ -37,7 +38,8 @@ class _Folder(msgspec.Struct, array_like=True):
     """Of the listing's files. Where one is `None`, the file must be read again."""
     size: int
     too_large: dict[str, int]
-    digests: dict[str, bytes] = {}
+    digests: dict[str, bytes] | None = None
+    """`None` until its files have been read."""
 
 
 def _sized(listing: Listing, stamps: list[Stamp]) -> _Folder:
@@ -56,6 +58,7 @@ class Index:
         self._folders: dict[str, _Folder] = {}
         self._too_large: set[str] = set()
         self._files = self._unsaved = 0
+        self._lock = threading.Lock()
 
     def _walk(
         self, path: str, prefix: str, inherited: Rules, relist: bool, above: tuple[str, ...], found: dict[str, _Folder]
@@ -70,9 +73,14 @@ class Index:
         if self._files > MOST_FILES:
             raise self._too_much(f"more than {MOST_FILES:,} files, having reached {prefix or 'its top'}")
         stamps = listing.stamps()
-        found[prefix] = (
-            known if known and known.stamps == stamps and known.listing == listing else _sized(listing, stamps)
-        )
+        if (
+            known
+            and known.stamps == stamps
+            and (known.listing is listing or [*known.listing.files] == [*listing.files])
+        ):
+            found[prefix] = known if known.listing is listing else msgspec.structs.replace(known, listing=listing)
+        else:
+            found[prefix] = _sized(listing, stamps)
         for name, inner in listing.folders.items():
             if not f"{path}/".startswith(f"{inner}/") and inner not in above:  # a link may lead in a circle
                 try:
@@ -86,12 +94,13 @@ class Index:
 
     def _survey(self) -> dict[str, _Folder]:
         """The folders as they are now. Those that have changed have no digests yet."""
-        if not self._folders:
+        # Saved listings are not relied on, since on some mounts a folder's times never change.
+        if relist := not self._folders:
             with contextlib.suppress(OSError, ValueError):
                 self._folders = msgspec.msgpack.decode(self._file.read_bytes(), type=dict[str, _Folder])
         found: dict[str, _Folder] = {}
         self._files = 0
-        self._walk(str(self._root.resolve()), "", (), False, (), found)
+        self._walk(str(self._root.resolve()), "", (), relist, (), found)
         too_large = {name: size for folder in found.values() for name, size in folder.too_large.items()}
         for name in too_large.keys() - self._too_large:
             self._notice(
@@ -109,22 +118,24 @@ class Index:
         with naming_unreadable_files("workdir"):
             self._survey()
 
-    def _read(self, folder: _Folder, earlier: _Folder | None) -> None:
+    def _read(self, folder: _Folder, earlier: _Folder | None) -> dict[str, bytes]:
         stamps = dict(zip(earlier.listing.files, earlier.stamps, strict=True)) if earlier else {}
+        known, digests = (earlier and earlier.digests) or {}, {}
         for at, (name, stamp) in enumerate(zip(folder.listing.files, folder.stamps, strict=True)):
-            if earlier and stamp and stamp == stamps.get(name) and name in earlier.digests:
-                folder.digests[name] = earlier.digests[name]
+            if stamp and stamp == stamps.get(name) and name in known:
+                digests[name] = known[name]
             elif name not in folder.too_large:
                 try:
                     with (self._root / name).open("rb") as file:
-                        folder.digests[name] = hashlib.file_digest(file, "sha256").digest()
+                        digests[name] = hashlib.file_digest(file, "sha256").digest()
                     self._unsaved += _FILE_COST + stamp[0] if stamp else 0
                 except FileNotFoundError:
                     folder.stamps[at] = listings.GONE
+        return digests
 
     def _save(self) -> None:
-        """It only saves time, so a full disk is no failure."""
-        with contextlib.suppress(OSError, ValueError):
+        """It only saves time, so neither a full disk nor a file from the year 1601 is a failure."""
+        with contextlib.suppress(OSError, ValueError, OverflowError):
             self._file.parent.mkdir(mode=0o700, exist_ok=True)
             archives.save(msgspec.msgpack.encode(self._folders), self._file)
             for other in self._file.parent.iterdir():
@@ -134,13 +145,13 @@ class Index:
 
     def digests(self) -> dict[str, bytes]:
         digests: dict[str, bytes] = {}
-        with naming_unreadable_files("workdir"):
+        with self._lock, naming_unreadable_files("workdir"):
             found = self._survey()
             for prefix, folder in found.items():
-                if folder is not (earlier := self._folders.get(prefix)):
-                    self._read(folder, earlier)
+                if folder.digests is None:
+                    folder.digests = self._read(folder, self._folders.get(prefix))
                 digests |= folder.digests
-        self._folders = found
-        if self._unsaved > _WORTH_SAVING:
-            self._save()
+            self._folders = found
+            if self._unsaved > _WORTH_SAVING:
+                self._save()
         return digests

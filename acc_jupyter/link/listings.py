@@ -55,7 +55,7 @@ class Listing(msgspec.Struct, array_like=True):
             for file in self.files.values():
                 try:
                     stamps.append(_stamp(os.stat(file, dir_fd=opened)))
-                except FileNotFoundError:  # an editor's temporary file, or what a link led to
+                except FileNotFoundError:  # an editor's temporary file
                     stamps.append(GONE)
         except OSError as error:
             error.filename = Path(self.path, os.fsdecode(error.filename))
@@ -78,13 +78,12 @@ def list_folder(path: str, prefix: str, inherited: Rules, private: str, notice: 
         name = prefix + entry.name + "/" * entry.is_dir()
         if _NEVER.match(entry.name) or (rules and ignores.match(name, rules)):
             continue
+        if entry.is_symlink():
+            listing.basis[path] = None  # where it leads can change, and leave no trace here
         if not name.isprintable() and name.encode(errors="replace").decode() != name:
             notice(f"{name!r} is not kept in step, since its name is not UTF-8.")
         elif entry.is_file():
             listing.files[name] = os.fsencode(entry.name)
-        elif entry.is_symlink():
-            listing.basis[path] = None  # where it leads can change, and leave no trace here
-            listing.folders |= {name: os.path.realpath(entry)} if entry.is_dir() else {}
         elif entry.is_dir():
-            listing.folders[name] = entry.path
+            listing.folders[name] = os.path.realpath(entry) if entry.is_symlink() else entry.path
     return listing
