@@ -1,14 +1,15 @@
 """This machine's copy of what a recovery needs. Removing it calls the recovery off, in every process here."""
 
 import contextlib
+import functools
 import secrets
 import shutil
 import socket
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import filelock
 import msgspec
 
 from acc_jupyter import state
@@ -16,6 +17,9 @@ from acc_jupyter.errors import AccError
 from acc_jupyter.protocol import archives
 from acc_jupyter.protocol.recipes import Recipe, Standing
 from acc_jupyter.records import Record
+
+if TYPE_CHECKING:
+    import filelock
 
 VERSION = 1
 _KEPT_S = 7 * 24 * 3600
@@ -50,8 +54,10 @@ class Kit:
         with contextlib.suppress(FileNotFoundError):
             shutil.rmtree(self._folder.rename(self._folder.with_name(f".{self.name}.{time.time_ns()}")))
 
-    def lock(self) -> filelock.FileLock:
+    def lock(self) -> "filelock.FileLock":
         """Held for each attempt at a recovery."""
+        import filelock
+
         return filelock.FileLock(state.folder("locks") / f"{self.name}.recovery")
 
     def blob(self, name: str) -> Path:
@@ -92,7 +98,13 @@ class Kit:
 
 def this_machine() -> str:
     """Processes that share a state folder share its locks too. A laptop's or a pod's own name may change."""
-    path = state.folder("recovery") / ".machine"
+    return _machine_named_in(state.folder("recovery") / ".machine")
+
+
+@functools.cache
+def _machine_named_in(path: Path) -> str:
+    import filelock
+
     with filelock.FileLock(state.folder("locks") / "machine"):
         if not (path.exists() and path.read_text()):
             path.write_text(f"{socket.gethostname()}:{secrets.token_hex(4)}")

@@ -5,8 +5,6 @@ import math
 import time
 from collections.abc import Callable, Mapping
 
-import filelock
-
 from acc_jupyter import lifecycle, planner, state
 from acc_jupyter.cluster import Cluster
 from acc_jupyter.display import screen
@@ -61,6 +59,8 @@ class Progress(Stages):
 def let_attempt_end(name: str, stages: Stages) -> None:
     """A launch cell that is rerun during a recovery then finds the cluster whole, or not at all."""
     while Kit(name).exists():
+        import filelock
+
         with contextlib.suppress(filelock.Timeout), Kit(name).lock().acquire(timeout=0.25):
             return
         stages.begin("Waiting for its recovery")
@@ -146,6 +146,8 @@ class Procedure:
 
     def run(self, adopt: Callable[[Record], None]) -> None:
         """Returns once `adopt` has been given the new cluster. Stock-outs and outages are waited out."""
+        import filelock
+
         progress = self._progress
         while True:
             progress.draw()
