@@ -215,3 +215,15 @@ def test_a_recovery_whose_process_dies_is_finished_by_the_next(acc_home, tmp_pat
     half_made = state.load("d")
     assert "job 1, from the start" in acc("logs", "d", "1").stderr
     assert processes.find(half_made.id) == []
+
+
+def test_a_jobs_own_secret_comes_back_with_it_even_after_the_launch_cell_is_rerun(acc_home, tmp_path):
+    cluster = api.launch(name="s", **SMALL)
+    seen = tmp_path / "seen"
+    cluster.submit(f'echo "$LATE" | rev >>{seen}; sleep 600', secrets={"LATE": "hunter2-hunter2"})
+    wait_for(seen.exists)
+    api.launch(name="s", **SMALL)
+    preempt(cluster.record)
+    wait_for(lambda: seen.read_text().count("\n") == 2)
+    assert seen.read_text() == "2retnuh-2retnuh\n" * 2
+    assert not any(b"hunter2" in path.read_bytes() for path in acc_home.rglob("*") if path.is_file())

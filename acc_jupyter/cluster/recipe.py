@@ -7,7 +7,7 @@ import time
 
 import msgspec
 
-from acc_jupyter import planner, state
+from acc_jupyter import lifecycle, planner, state
 from acc_jupyter.cluster.handle import Handle
 from acc_jupyter.display import screen
 from acc_jupyter.errors import AccError
@@ -17,7 +17,7 @@ from acc_jupyter.protocol import archives, recipes
 from acc_jupyter.protocol import messages as m
 from acc_jupyter.protocol.streams import Writer
 
-_RETIRE_S = 15
+RETIRE_S = 15
 
 
 class Recipes(Handle):
@@ -114,20 +114,21 @@ class Recipes(Handle):
 
     def keep_secrets(self, values: dict[str, str], *, only: bool = False) -> bool:
         """They go to the supervisors' memory, and never through the journal. Returns whether they have changed."""
-        self.secrets = values if only else self.secrets | values
+        self.secrets |= values  # a job that is restarted needs its own, whatever the spec has said since
         if not only:
             self.remember(recipes.SecretNames(list(values)))
         return any(self.connect().link.ask(m.Secrets(values, only)).values())
 
-    def _tell_watchers(self) -> bool:
-        """Whether the hub took it."""
+    def _tell_watchers(self, recoverer: str) -> bool:
+        """Whether the hub took it. `recoverer` is the machine that it last named, if that is known."""
         sure = self.record.recover_in and planner.provider_of(self.record).inspect(self.record).state == "running"
-        patience = _RETIRE_S if sure else 3
+        patience = RETIRE_S if sure else 3
         with contextlib.suppress(AccError):
-            if self.describe(patience).recovers:
-                self.connect().link.ask(recipes.Retire(self.watcher), timeout=_RETIRE_S)
+            if self.describe(patience).recovers or self.record.site.past.lineage:  # a recovery sends its spec late
+                self.connect().link.ask(recipes.Retire(self.watcher), timeout=RETIRE_S)
             return True
-        if sure:
+        # A machine that waits for hardware can be told by no hub.
+        if sure or (recoverer and recoverer != this_machine() and not lifecycle.successors(self.record)[0]):
             screen.notice(f"{self.name} does not answer, so end any `acc watch` of it on another machine.")
         return False
 
@@ -136,12 +137,14 @@ class Recipes(Handle):
 
         Nothing that fails here holds that end up.
         """
+        recoverer = ""
         with contextlib.suppress(AccError, OSError):
             if (sighting := self.kit.sighting()) is None or sighting.record.lineage == self.record.lineage:
+                recoverer = sighting.standing.recoverer if sighting else ""
                 self.kit.drop()
             if sighting:  # an attempt at a recovery undoes itself, and this process must not exit before it has
                 with self.kit.lock().acquire(timeout=REACH_S):
                     pass
         with contextlib.suppress(AccError):
-            return self.record.recover_in == [] or self._tell_watchers()
+            return self.record.recover_in == [] or self._tell_watchers(recoverer)
         return False

@@ -29,10 +29,13 @@ class Guard:
         self._failure: Exception | None = None
         self._report = ""
         self._over = False
+        self._checked = ""
+        """The revision of the recipe that this process last compared with its means."""
 
     def _check_means(self) -> None:
         """Raises if this process lacks what a recovery would need, and then leaves it to other watchers."""
         cluster = self._cluster
+        self._checked = cluster.revision
         if (recipe := cluster.kit.recipe()) and cluster.watcher:
             try:
                 rebuilding.spec_of(recipe, cluster.secrets)
@@ -66,9 +69,8 @@ class Guard:
                     self._looker = None
                     return
                 try:
-                    revision = self._cluster.revision
                     self._look(asked=False)
-                    if revision != self._cluster.revision:
+                    if self._checked != self._cluster.revision:
                         self._check_means()
                 except SpecError as error:
                     self._failure = error
@@ -132,10 +134,11 @@ class Guard:
 
     def _begin(self, loss: losses.Loss, *, hub_answers: bool) -> None:
         cluster, progress = self._cluster, procedure.Progress(loss.sighting.record)
+        watcher = cluster.watcher or secrets.token_hex(6)
 
         def recover() -> None:
             try:
-                procedure.Procedure(loss, cluster.secrets, progress).run(self._adopt)
+                procedure.Procedure(loss, cluster.secrets, progress, watcher).run(self._adopt)
             except (procedure.CalledOff, KeyboardInterrupt):
                 self._over = True
             except Exception as error:

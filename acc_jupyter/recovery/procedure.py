@@ -76,8 +76,9 @@ def drop_other_kit(cluster: Cluster) -> None:
 
 
 class Procedure:
-    def __init__(self, loss: Loss, secrets: Mapping[str, str], progress: Progress) -> None:
-        self._loss, self._secrets, self._progress = loss, secrets, progress
+    def __init__(self, loss: Loss, secrets: Mapping[str, str], progress: Progress, watcher: str) -> None:
+        """`watcher` is this process's name among the new cluster's watchers."""
+        self._loss, self._secrets, self._progress, self._watcher = loss, secrets, progress, watcher
         self._lost = loss.sighting.record
         self._kit = Kit(self._lost.name)
         self._recoverer = loss.sighting.standing.recoverer
@@ -103,7 +104,8 @@ class Procedure:
             )
         if not (recipe := self._kit.recipe()):
             raise self._give_up("this machine's copy of its recipe is damaged.", _AFRESH)
-        return rebuilding.Rebuilding(self._loss, recipe, rebuilding.spec_of(recipe, self._secrets), self._progress)
+        spec = rebuilding.spec_of(recipe, self._secrets)
+        return rebuilding.Rebuilding(self._loss, recipe, spec, self._progress, self._watcher)
 
     def _is_our_turn(self) -> bool:
         """The machine that was named may have gone, and a user who is waiting should not wait for ever."""
@@ -118,10 +120,15 @@ class Procedure:
             return latest.record  # another process here has done it
         found, unseen = lifecycle.successors(self._lost)
         for successor in found:
-            match successors.judge(successor):
+            match successors.judge(successor, self._watcher):
                 case successors.Verdict.READY:
                     return successor
                 case successors.Verdict.ABANDONED:
+                    lifecycle.release(successor)
+                case successors.Verdict.DESERTED:
+                    self._recoverer = successor.site.past.recoverer
+                    if not self._is_our_turn():
+                        return None
                     lifecycle.release(successor)
                 case successors.Verdict.ENDED:
                     raise self._give_up("another machine did, and that cluster has ended.", _AFRESH)
@@ -161,6 +168,7 @@ class Procedure:
             except (CalledOff, NotRecovered):
                 raise
             except AccError as error:
+                progress.draw()  # a release is no failure
                 attempt = self._rebuilding
                 if not (attempt or isinstance(error, InfraError)):
                     raise

@@ -9,11 +9,13 @@ from pathlib import Path
 
 import msgspec
 
-from acc_jupyter import launcher, lifecycle, planner
+from acc_jupyter import launcher, lifecycle, planner, state, threads
 from acc_jupyter.cluster import Cluster
+from acc_jupyter.cluster.recipe import RETIRE_S
 from acc_jupyter.display.stages import Stages
 from acc_jupyter.errors import AccError, InfraError, RemoteError, SpecError, Unavailable
 from acc_jupyter.kits import Kit, this_machine
+from acc_jupyter.link.connection import Link
 from acc_jupyter.protocol import archives, recipes
 from acc_jupyter.protocol import messages as m
 from acc_jupyter.protocol.recipes import Recipe
@@ -46,8 +48,8 @@ def listed(noun: str, items: list[object]) -> str:
 
 
 class Rebuilding:
-    def __init__(self, loss: Loss, recipe: Recipe, spec: Spec, stages: Stages) -> None:
-        self._loss, self._recipe, self._spec, self._stages = loss, recipe, spec, stages
+    def __init__(self, loss: Loss, recipe: Recipe, spec: Spec, stages: Stages, watcher: str) -> None:
+        self._loss, self._recipe, self._spec, self._stages, self._watcher = loss, recipe, spec, stages, watcher
         lost, standing = loss.sighting.record, loss.sighting.standing
         self._kit = Kit(lost.name)
         self._workdir = Path(lost.workdir) if lost.workdir else None
@@ -81,11 +83,35 @@ class Rebuilding:
         except AccError as error:
             passing = isinstance(error, Unavailable) or (isinstance(error, InfraError) and not launch.created)
             self.failures += not passing
-            if launch.created and launch.cluster:
-                with contextlib.suppress(AccError):
-                    found = planner.provider_of(launch.created).inspect(launch.created)
-                    self.was_ended = found.state == "gone" and not lifecycle.was_taken(found)
+            with contextlib.suppress(AccError):
+                self.was_ended = bool(launch.created and self._was_ended(launch.created))
             raise
+
+    def _was_ended(self, record: Record) -> bool:
+        if (stored := state.load(record.name)) and stored.creating:  # it is not there because it never was
+            return False
+        found = planner.provider_of(record).inspect(record)
+        return found.state == "gone" and not lifecycle.was_taken(found) and self._kit.loss(record) is None
+
+    def _watch(self, link: Link) -> None:
+        watch = recipes.Watch("", self._watcher, this_machine(), dedicated=True)
+        while not link.closed:
+            with contextlib.suppress(AccError):
+                if msgspec.convert(link.ask(watch), recipes.Standing).retired:
+                    self._kit.drop()
+                    return
+            time.sleep(recipes.WATCH_EVERY_S)
+
+    @contextlib.contextmanager
+    def _in_touch(self, link: Link) -> Iterator[None]:
+        """Through the new hub, other machines see that this one is at work, and each hears of a release by another."""
+        watching = threads.start(self._watch, link)
+        try:
+            yield
+        finally:
+            if not (self._kit.exists() or watching.done()):
+                with contextlib.suppress(AccError):
+                    link.ask(recipes.Retire(self._watcher), timeout=RETIRE_S)
 
     def attempt(self) -> Record | None:
         """The new cluster, or `None` if one of its name has appeared meanwhile. A failure leaves nothing reserved."""
@@ -108,6 +134,7 @@ class Rebuilding:
                 raise Unavailable("Another machine has begun to recover it.", "wait.")
             cluster, running_since = Cluster(record), time.time()
             stack.callback(cluster.disconnect)
+            stack.enter_context(self._in_touch(cluster.connect().link))
             try:
                 launch.set_up(cluster, ray=False)
                 report = self._restore(cluster, workdir)

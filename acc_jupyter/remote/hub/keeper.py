@@ -42,6 +42,8 @@ class Keeper:
         self.recipe = msgspec.json.decode(self._file.read_bytes(), type=Recipe) if self._file.exists() else Recipe()
         self._watchers: dict[str, tuple[recipes.Watch, float]] = {}
         self._retired_until = 0.0
+        self._all_back_at = time.monotonic() + 2 * recipes.WATCH_EVERY_S * self.on
+        """A hub that was restarted knows its watchers only once each has asked again."""
         self.drop_finished_jobs()
 
     @property
@@ -88,7 +90,8 @@ class Keeper:
             case recipes.Blueprint():
                 self.recipe.files, self._retired_until = await self._keep_workdir(), 0
                 self.recipe.spec, self.recipe.complete = item.spec, item.complete
-                self.recipe.places, self.recipe.secret_names = item.places, item.secret_names
+                of_jobs = self.recipe.secret_names if self.recipe.jobs else []  # they restart with what they had
+                self.recipe.places, self.recipe.secret_names = item.places, sorted({*item.secret_names, *of_jobs})
             case _ if not self.on:
                 return
             case recipes.SecretNames(names):
@@ -145,5 +148,6 @@ class Keeper:
     async def retire(self, but: str = "") -> None:
         since = time.monotonic()
         self._retired_until = since + _RETIRED_S
+        await asyncio.sleep(max(0, self._all_back_at - since))
         while any(seen < since for name, (_, seen) in self._watching().items() if name != but):
             await asyncio.sleep(0.05)
