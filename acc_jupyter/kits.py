@@ -8,7 +8,7 @@ import socket
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
@@ -32,6 +32,9 @@ class Sighting(msgspec.Struct, kw_only=True):
     at: float
     record: Record
     standing: Standing
+
+
+_Content = TypeVar("_Content", Recipe, Sighting)
 
 
 @dataclass(frozen=True)
@@ -63,9 +66,12 @@ class Kit:
     def blob(self, name: str) -> Path:
         return self._folder / f"{Path(name).name}.blob"
 
+    def _file(self, kind: type) -> Path:
+        return self._folder / f"{kind.__name__.lower()}.json"
+
     def save(self, content: Recipe | Sighting) -> None:
         """Raises `FileNotFoundError` if the kit has been dropped."""
-        archives.save(msgspec.json.encode(content), self._folder / f"{type(content).__name__.lower()}.json")
+        archives.save(msgspec.json.encode(content), self._file(type(content)))
         if isinstance(content, Recipe):
             for blob in set(self._folder.glob("*.blob")) - set(map(self.blob, content.blobs())):
                 if time.time() - blob.stat().st_mtime > 60:  # another process may be about to name it
@@ -81,19 +87,19 @@ class Kit:
             return (self._folder / f"{record.id}.lost").read_text()
         return None
 
-    def _read(self, name: str) -> bytes | None:
+    def _read(self, kind: type[_Content]) -> _Content | None:
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            content = (self._folder / name).read_bytes()
+            content = self._file(kind).read_bytes()
             if msgspec.json.decode(content)["version"] > VERSION:
                 raise AccError(f"What would recover {self.name} was saved by a newer acc_jupyter.", "upgrade it.")
-            return content
+            return msgspec.json.decode(content, type=kind)
         return None
 
     def recipe(self) -> Recipe | None:
-        return msgspec.json.decode(content, type=Recipe) if (content := self._read("recipe.json")) else None
+        return self._read(Recipe)
 
     def sighting(self) -> Sighting | None:
-        return msgspec.json.decode(content, type=Sighting) if (content := self._read("sighting.json")) else None
+        return self._read(Sighting)
 
 
 def this_machine() -> str:

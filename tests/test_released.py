@@ -9,20 +9,34 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from acc_jupyter import api, hardware, planner, state
+from acc_jupyter import api, hardware, kits, planner, state
 from acc_jupyter.errors import AccError
+from acc_jupyter.protocol import archives
 from acc_jupyter.protocol import messages as m
+from acc_jupyter.protocol.recipes import Restartable, Uploaded
+from acc_jupyter.protocol.values import Packed
 from acc_jupyter.remote.host import Host
 from acc_jupyter.remote.hub import journal
 from acc_jupyter.remote.supervisor.work_folder import WorkFolder
+from acc_jupyter.spec import Spec
 from tests.support import runtime_processes
 
 
-@pytest.fixture(params=sorted(Path(__file__).with_name("released").iterdir()), ids=lambda folder: folder.name)
-def stored(request, tmp_path, monkeypatch):
-    folder = shutil.copytree(request.param, tmp_path / "stored")
-    monkeypatch.setenv("ACC_HOME", str(folder / "state"))
-    return folder
+def each_release_with(part):
+    """A release's folder holds what that release added or changed."""
+    folders = [folder for folder in sorted(Path(__file__).with_name("released").iterdir()) if (folder / part).exists()]
+    assert folders
+
+    @pytest.fixture(params=folders, ids=lambda folder: folder.name)
+    def copy(request, tmp_path, monkeypatch):
+        folder = shutil.copytree(request.param, tmp_path / "stored")
+        monkeypatch.setenv("ACC_HOME", str(folder / "state"))
+        return folder
+
+    return copy
+
+
+stored, with_kit = each_release_with("host"), each_release_with("state/recovery")
 
 
 def is_whole(opened, written):
@@ -58,6 +72,39 @@ def test_the_state_folder(stored, monkeypatch):
     assert [*map(str, config.infra), config.ssh] == ["gcp/us-east5", "ssh/lab", {"lab": ("one", "ada@two")}]
     settings = config.kubernetes.namespace, config.kubernetes.queue, config.gcp.project, config.aws.profile
     assert settings == ("research", "shared", "acme-research", "lab")
+
+
+def test_the_record_and_the_kit_of_a_recovered_cluster(with_kit, tmp_path):
+    record, kit, folder = state.load("train"), kits.Kit("train"), with_kit / "state/recovery/train"
+    assert is_all_of(record, with_kit / "state/clusters/train.json")
+    lost = msgspec.structs.replace(record, site=msgspec.structs.replace(record.site, id=record.lineage))
+    assert kit.loss(lost).startswith("Its processes are gone")
+
+    recipe, sighting = kit.recipe(), kit.sighting()
+    assert is_all_of(recipe, folder / "recipe.json")
+    assert is_all_of(sighting, folder / "sighting.json") and sighting.record == record
+    spec = Spec.from_json(recipe.spec)
+    assert is_whole(json.loads(spec.to_json()), json.loads(recipe.spec))
+    assert (spec.workdir, spec.autostop.idle_s, spec.recover) == (Path("/tmp/fixture/project"), 5400, True)
+
+    # Fields go by position, so one put in the wrong place would take its neighbour's value.
+    assert recipe.uploads == [Uploaded(source="/tmp/fixture/extra.txt", destination="extra.txt", size=1033)]
+    assert recipe.jobs == [
+        Restartable(number=1, script="sleep 600", envs={"SEED": "7"}, down=False, files=recipe.files)
+    ]
+    (cell,) = recipe.cells
+    with kit.blob(cell.values).open("rb") as file:
+        assert (cell.code, cell.hosts, Packed.read(file).load("")) == ("y = x + 1", None, {"x": 41})
+    with kit.blob(recipe.files).open("rb") as file:
+        archives.unpack(file, "", tmp_path / "work", into=False)
+    assert (tmp_path / "work/train.py").read_text() == "RATE = 0.1\n"
+
+
+@pytest.mark.parametrize("part", ["recipe", "sighting"])
+def test_a_kit_that_is_still_json_but_has_a_wrong_value_counts_as_damaged(with_kit, part):
+    file = with_kit / f"state/recovery/train/{part}.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"jobs": 1, "at": None}))
+    assert getattr(kits.Kit("train"), part)() is None
 
 
 def test_a_hosts_folder(stored, monkeypatch):
