@@ -1,7 +1,7 @@
 """Two notebooks use one cluster while things break, and a model says what each must see.
 
 Every wait has a deadline, so a call that hangs fails the run. ACC_FAULTS sets how many faults to inject,
-and ACC_FAULT_SEED which.
+and ACC_FAULT_SEED which. Such a run is a long one, and has more of the faults that take time.
 """
 
 import collections
@@ -22,6 +22,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 import acc_jupyter as acc
 from acc_jupyter import kits, state
+from acc_jupyter.link.connection import SILENCE_S
+from acc_jupyter.protocol import archives
 from acc_jupyter.remote import processes
 from acc_jupyter.units import parse_hosts
 from tests.notebook import Notebook
@@ -30,12 +32,18 @@ from tests.support import GLOBAL_SUM, runtime_processes, wait_for
 NAME = "campaign"
 WHO = st.integers(0, 1)
 DELAY_MS = st.integers(0, 300)
-FAULTS = st.lists(st.tuples(st.sampled_from(["link cut", "hub kill"]), DELAY_MS), min_size=1, max_size=3)
+SEED = 47
+"""Each example keeps to a few kinds of step, and this seed's first ones have seven between them."""
+LONG = "ACC_FAULTS" in os.environ
+SILENCES_S = {"short silence": SILENCE_S / 2, "long silence": SILENCE_S + 3} if LONG else {"short silence": 0.5}
+KINDS = st.sampled_from([*["link cut", "hub kill"] * 3, *SILENCES_S])
+FAULTS = st.lists(st.tuples(KINDS, DELAY_MS), min_size=1, max_size=3)
 """What breaks, and how many milliseconds after the action begins or the last fault."""
 SET_UP = f"%%acc_run --setup\n{GLOBAL_SUM}import time\nran, pushed = [], np.zeros(1)"
 LINES = 10
 slow = precondition(lambda machine: machine.steps % 3 == 2)
 """For steps that take many seconds, which would leave little time for the rest."""
+slow_unless_long = precondition(lambda machine: True) if LONG else slow
 
 
 def shown(*cells):
@@ -67,7 +75,7 @@ class World:
 
     def _notebook(self):
         notebook = Notebook(self.folder)
-        notebook.run("import numpy as np, tests.proxy\ntests.proxy.cut_links_on_signal()")
+        notebook.run("import numpy as np, tests.proxy\ntests.proxy.break_links_on_signal('silence')")
         # Hosts are lost far more often here than anyone would pay for.
         notebook.run("import acc_jupyter.recovery.procedure as p; p.MOST_LOSSES_AN_HOUR = 1000")
         return notebook
@@ -88,13 +96,19 @@ class World:
         processes.end(f"{self.record.id}/{rank}")
         self.injected["host kill"] += 1
 
+    def _signal(self, number, fault):
+        for notebook in self.notebooks:
+            os.kill(notebook.manager.provisioner.pid, number)
+        self.injected[fault] += 1
+
     def _inject(self, faults):
         for fault, delay_ms in faults:
             time.sleep(delay_ms / 1000)
-            if fault == "link cut":
-                for notebook in self.notebooks:
-                    os.kill(notebook.manager.provisioner.pid, signal.SIGUSR2)
-                self.injected[fault] += 1
+            if fault in SILENCES_S:
+                archives.save(str(SILENCES_S[fault]).encode(), self.folder / "silence")
+                self._signal(signal.SIGUSR1, fault)
+            elif fault == "link cut":
+                self._signal(signal.SIGUSR2, fault)
             elif record := self.record:
                 for hub in runtime_processes(acc.Cluster(record), "hub.main")[:1]:
                     with contextlib.suppress(psutil.NoSuchProcess):
@@ -246,7 +260,7 @@ class Campaign(RuleBasedStateMachine):
         assert all(lines == (whole[: len(lines)] if ending == "cancel" else whole) for lines in shown(log))
         world.set_up(who)
 
-    @slow
+    @slow_unless_long
     @rule(who=WHO, rank=WHO, delay_ms=DELAY_MS, during=st.booleans(), faults=FAULTS)
     def kill_a_host(self, who, rank, delay_ms, during, faults):
         self.note("host kill", who, rank, delay_ms, during, faults)
@@ -268,6 +282,21 @@ class Campaign(RuleBasedStateMachine):
         else:
             assert "was lost while this ran" in cell.error
             assert all(each == lines[: len(each)] for each in shown(cell))
+
+    @precondition(lambda machine: LONG)
+    @rule(ranks=st.tuples(WHO, WHO), delay_ms=st.integers(0, 5000), faults=FAULTS)
+    def kill_a_host_and_then_one_of_its_recovery(self, ranks, delay_ms, faults):
+        self.note("two host kills", ranks, delay_ms, faults)
+        world, first = self.world, self.world.record.id
+        world.kill_host(ranks[0])
+        wait_for(lambda: (new := world.record) and new.id != first and processes.find(f"{new.id}/1"), timeout=180)
+        time.sleep(delay_ms / 1000)
+        world.kill_host(ranks[1])
+        with world.under([(fault, 10 * delay_ms) for fault, delay_ms in faults]):
+            for notebook in world.notebooks:
+                cell = notebook.attempt("%%acc_run\npass")
+                assert cell.reply["status"] == "ok" or "was lost while this ran" in cell.error, cell.error
+        world.ran, world.pushed = [], 0
 
     @slow
     @rule(who=WHO, killed_after_ms=st.none() | st.integers(0, 3000), faults=FAULTS)
@@ -304,7 +333,7 @@ def run(spec, folder, faults):
     )
     try:
         world.launch()
-        for number in itertools.count(1000 * int(os.environ.get("ACC_FAULT_SEED", "0"))):
+        for number in itertools.count(1000 * int(os.environ.get("ACC_FAULT_SEED", SEED))):
             if sum(world.injected.values()) >= wanted:
                 break
             try:

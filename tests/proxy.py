@@ -7,6 +7,7 @@ import signal
 import socket
 import threading
 import time
+from pathlib import Path
 
 from acc_jupyter.link.connection import Link
 from acc_jupyter.protocol.streams import hang_up
@@ -19,6 +20,7 @@ class Proxy:
         self.port = self._listener.getsockname()[1]
         self._sockets = set()
         self._silenced = set()
+        self._held_until = 0
         self.refusing = False
         self.delay_s = 0
         """In each direction."""
@@ -80,12 +82,21 @@ class Proxy:
 
     def _write(self, sink, line):
         while (item := line.get())[1]:
-            time.sleep(max(0, item[0] - time.monotonic()))
+            self._wait_until(item[0])
             if sink not in self._silenced:
                 with contextlib.suppress(OSError):
                     sink.sendall(item[1])
+        self._wait_until(0)
         if sink not in self._silenced:
             hang_up(sink)
+
+    def _wait_until(self, moment):
+        while (left := max(moment, self._held_until) - time.monotonic()) > 0:
+            time.sleep(left)
+
+    def hold(self, seconds):
+        """Nothing passes for so long, on new links either, and then all of it does, as TCP would have it."""
+        self._held_until = max(self._held_until, time.monotonic() + seconds)
 
     def cut(self):
         cut, self._sockets = self._sockets, set()
@@ -102,8 +113,11 @@ class Proxy:
         self.cut()
 
 
-def cut_links_on_signal():
-    """In a notebook: from now on its links go through a proxy, on any infra, and SIGUSR2 cuts them."""
+def break_links_on_signal(orders):
+    """In a notebook: from now on its links go through a proxy, on any infra.
+
+    SIGUSR2 cuts them, and SIGUSR1 holds them for the seconds that the file `orders` gives.
+    """
     proxy, make_link = Proxy(0), Link.__init__
 
     def through_proxy(link, connect, *others):
@@ -117,3 +131,4 @@ def cut_links_on_signal():
 
     Link.__init__ = through_proxy
     signal.signal(signal.SIGUSR2, lambda *_: proxy.cut())
+    signal.signal(signal.SIGUSR1, lambda *_: proxy.hold(float(Path(orders).read_text())))
