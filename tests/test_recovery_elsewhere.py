@@ -10,9 +10,10 @@ import pytest
 
 import acc_jupyter
 from acc_jupyter import api, kits, lifecycle, planner, state, threads
+from acc_jupyter.errors import InfraError
 from acc_jupyter.providers.base import Condition
 from acc_jupyter.providers.sim import Sim
-from acc_jupyter.recovery import guard, procedure, successors
+from acc_jupyter.recovery import guard, losses, procedure, successors
 from acc_jupyter.remote import processes
 from tests.support import ACC, acc, release_everything, runtime_processes, wait_for
 from tests.test_recovery import SMALL, nothing_is_left, preempt
@@ -165,6 +166,31 @@ def test_a_release_that_cannot_reach_the_recoverer_says_so(server, capsys):
     preempt(cluster.record)
     cluster.down()
     assert "end any `acc watch` of it on another machine" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("absence", ["offline", "asleep"])
+def test_a_release_that_this_machine_was_away_for_is_not_taken_for_a_loss(server, monkeypatch, absence):
+    cluster, looks = api.launch(name="missed", **SMALL), []
+
+    def no_answer(*_):
+        looks.append(None)
+        raise InfraError("There is no route.", "wait.")
+
+    with monkeypatch.context() as away, contextlib.ExitStack() as asleep:
+        if absence == "offline":
+            away.setattr(cluster, "take_note", no_answer)
+            away.setattr(Sim, "inspect", no_answer)
+            wait_for(lambda: len(looks) > 2)
+        else:
+            monkeypatch.setattr(losses, "UNTOLD_S", 0)
+            asleep.enter_context(cluster.guard._looking)
+        # As another machine does once it has given up telling this one. Half done, it would look like a preemption.
+        (state.folder("hosts") / cluster.record.id / "0" / "ended").touch()
+        planner.provider("sim").release(cluster.record)
+        wait_for(lambda: not cluster.connected)
+    with pytest.raises(acc_jupyter.NoCluster):
+        cluster.run("pass")
+    assert list(state.folder("hosts").iterdir()) == []
 
 
 def test_a_loss_during_a_recovery_is_not_taken_for_a_release(server, tmp_path):

@@ -4,7 +4,7 @@ import contextlib
 import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from acc_jupyter import lifecycle, state
 from acc_jupyter.cluster import Cluster
@@ -23,6 +23,7 @@ class Guard:
         self._cluster, self._after_moving = cluster, after_moving
         self._looking = threading.RLock()
         self._looked, self._dozed = time.time(), True
+        self._idle_since, self._in_touch = time.time(), True
         self._steady = False
         self._looker: threading.Thread | None = None
         self._recovery: tuple[threading.Thread, procedure.Progress, losses.Loss] | None = None
@@ -78,16 +79,25 @@ class Guard:
                     pass  # the next look tries again
             time.sleep(WATCH_EVERY_S)
 
+    @contextlib.contextmanager
+    def _noting_gaps(self) -> Iterator[None]:
+        """Between looks, since a look may itself wait long for a dead host."""
+        self._in_touch &= time.time() - self._idle_since < losses.UNTOLD_S
+        try:
+            yield
+        finally:
+            self._idle_since = time.time()
+
     def _look(self, *, asked: bool) -> bool:
         """Begins a recovery if one is due. Returns whether a host is away, and it is too soon to tell."""
         cluster = self._cluster
-        with self._looking:
+        with self._looking, self._noting_gaps():
             if self._recovery or cluster.released:
                 return False
             self._dozed |= time.time() - self._looked > losses.RECENT_S
             self._looked, standing = time.time(), None
             with contextlib.suppress(AccError):
-                standing, self._dozed = cluster.take_note(_ANSWER_S), False
+                standing, self._dozed, self._in_touch = cluster.take_note(_ANSWER_S), False, True
             self._steady = bool(standing and not standing.absent)
             sighting = cluster.kit.sighting()
             if sighting is None or sighting.record.lineage != cluster.record.lineage:
@@ -99,12 +109,16 @@ class Guard:
                 self._adopt(sighting.record)
                 return self._look(asked=asked)
             sighting.record = cluster.record if cluster.record.succeeds(sighting.record) else sighting.record
-            verdict = losses.judge(sighting, hub_answers=standing is not None, watched=not self._dozed)
+            verdict = losses.judge(
+                sighting, hub_answers=standing is not None, watched=not self._dozed, in_touch=self._in_touch
+            )
             # After a sleep, its jobs may have ended unseen. Only a user's own call spends money on that.
             if isinstance(verdict, losses.Loss) and (asked or not self._dozed):
                 self._begin(verdict, hub_answers=standing is not None)
             elif isinstance(verdict, losses.Ended) and verdict.deliberate:
                 cluster.kit.drop()
+            elif isinstance(verdict, losses.OutOfTouch):
+                self._in_touch = False
             elif verdict:
                 self._follow_successor()
             return verdict is None and standing is not None
@@ -126,6 +140,7 @@ class Guard:
         cluster.move_to(record)
         with contextlib.suppress(AccError):  # it may be lost again already
             cluster.take_note()
+            self._idle_since, self._in_touch = time.time(), True
             self._report = recipe.report if (recipe := cluster.kit.recipe()) else ""
             self._after_moving()
             cluster.refresh()

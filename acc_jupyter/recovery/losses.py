@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from acc_jupyter import lifecycle, planner
 from acc_jupyter.errors import AccError
 from acc_jupyter.kits import Kit, Sighting
+from acc_jupyter.protocol.recipes import WATCH_EVERY_S
 from acc_jupyter.providers.base import Condition
 from acc_jupyter.units import name_hosts
 
@@ -16,6 +17,8 @@ CUT_OFF_S = 30
 """How long a host may be away from the head, while its infra says that it runs."""
 RECENT_S = 120
 """A hub tells its watchers of any deliberate end, so one that vanishes this soon after it spoke was lost."""
+UNTOLD_S = 5 * WATCH_EVERY_S
+"""A hub waits no longer than this to tell a watcher."""
 
 
 @dataclass(frozen=True)
@@ -47,10 +50,15 @@ class Ended:
     deliberate: bool
 
 
-def judge(sighting: Sighting, *, hub_answers: bool, watched: bool) -> Loss | Ended | None:
+class OutOfTouch:
+    """Neither the hub nor the infra answers, so it may be this machine that is cut off."""
+
+
+def judge(sighting: Sighting, *, hub_answers: bool, watched: bool, in_touch: bool) -> Loss | Ended | OutOfTouch | None:
     """For a cluster whose hub or other hosts are silent. `None` if it may well be running.
 
-    `watched` means that this process has been awake and looking since the sighting.
+    `watched` means that this process has been awake and looking since the sighting, and `in_touch` that it has never
+    been away for long enough to miss word of a release.
     """
     record, standing = sighting.record, sighting.standing
     if standing.retired:
@@ -58,6 +66,8 @@ def judge(sighting: Sighting, *, hub_answers: bool, watched: bool) -> Loss | End
     try:
         found = planner.provider_of(record).inspect(record)
     except AccError as error:
+        if not hub_answers:
+            return OutOfTouch()
         found = Condition("running", error.cause)
     if found.state == "stopped":
         return Ended(deliberate=False)
@@ -70,5 +80,6 @@ def judge(sighting: Sighting, *, hub_answers: bool, watched: bool) -> Loss | End
     loss = Loss(sighting, reason or "Its hosts have gone.", time.time())
     if loss.out_of_time:
         return Ended(deliberate=True)
-    witnessed = loss.unseen_s < RECENT_S or (watched and found.state == "failed")
+    recent = loss.unseen_s < RECENT_S and (in_touch or found.state != "gone")
+    witnessed = recent or (watched and found.state == "failed")
     return loss if witnessed or noted is not None or lifecycle.was_taken(found) else Ended(deliberate=False)
