@@ -7,7 +7,7 @@ import time
 import pytest
 
 import acc_jupyter
-from acc_jupyter import api, kits, state
+from acc_jupyter import api, kits, lifecycle, state
 from acc_jupyter.errors import Unavailable
 from acc_jupyter.protocol.recipes import SetupCell
 from acc_jupyter.providers.base import Offer
@@ -31,6 +31,12 @@ def lose_worker(record):
 
 def preempt(record):
     processes.end(record.id)
+
+
+def release_at_once(name):
+    """`down` would wait ten seconds for word from a watcher that has just exited."""
+    kits.Kit(name).drop()
+    lifecycle.release(state.load(name))
 
 
 def nothing_is_left():
@@ -107,6 +113,7 @@ until [ -e {tmp_path}/go ]; do [ ! -e {tmp_path}/peer-lost ] || {{ rm {tmp_path}
     assert (tmp_path / "runs-1").read_text() == f"j-{state.load('j').lineage}-1 submitted\n" * 2
     assert acc("logs", "2").returncode == 0 and (tmp_path / "second").read_text() == "edited"
     assert "Job 3 " in acc("submit", "true").stderr
+    release_at_once("j")
 
 
 def test_a_watcher_elsewhere_recovers_it_once_and_a_release_from_here_ends_both(acc_home, tmp_path, monkeypatch):
@@ -215,6 +222,7 @@ def test_a_recovery_whose_process_dies_is_finished_by_the_next(acc_home, tmp_pat
     half_made = state.load("d")
     assert "job 1, from the start" in acc("logs", "d", "1").stderr
     assert processes.find(half_made.id) == []
+    release_at_once("d")
 
 
 def test_a_jobs_own_secret_comes_back_with_it_even_after_the_launch_cell_is_rerun(acc_home, tmp_path):
