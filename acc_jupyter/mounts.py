@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+from collections.abc import Iterable
 
 import msgspec
 
@@ -63,6 +64,7 @@ def shipment(spec: Spec, record: Record) -> tuple[tuple[Mount, ...], list[Cargo]
     """What the hosts are to place, and the local files that go ahead of that."""
     wanted = buckets.described(spec, buckets.usual_store(spec, record.kind, record.place))
     wanted = planner.provider_of(record).mounts(record, wanted)
+    _note_caches(record, wanted)
     local: dict[Mount, Sources] = {}
     for mount in wanted:
         entry = spec.file_mounts[mount.target]
@@ -80,6 +82,14 @@ def shipment(spec: Spec, record: Record) -> tuple[tuple[Mount, ...], list[Cargo]
         Cargo(m.Upload(m.Parcel(), "", mount.incoming), functools.partial(archives.write, each), archives.size_of(each))
         for mount, each in sent.items()
     ]
+
+
+def _note_caches(record: Record, mounts: Iterable[Mount]) -> None:
+    """Tells a release whether the hub is worth waiting for. A yes stays, since a rerun may fail to unmount one."""
+    cached = any(mount.mode == "mount_cached" and not mount.by_platform for mount in mounts)
+    if record.place.get("cached") not in ("yes", answer := "yes" if cached else "no"):
+        record.place["cached"] = answer
+        state.update(record)
 
 
 def _fill_bucket(spec: Spec, record: Record, mount: Mount, sources: Sources) -> None:

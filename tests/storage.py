@@ -4,6 +4,7 @@ import contextlib
 import os
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -48,17 +49,24 @@ def _serving(command, variables, address, port):
     with subprocess.Popen(command, env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
             support.wait_for(lambda: _listens(address, port))
-            yield f"http://{address}:{port}"
+            yield f"http://{address}:{port}", server
         finally:
             server.kill()
 
 
 class S3:
-    def __init__(self, endpoint, key, secret):
-        self.endpoint, self.secret = endpoint, secret
+    def __init__(self, endpoint, key, secret, server):
+        self.endpoint, self.secret, self._server = endpoint, secret, server
         self.keys = {"AWS_ACCESS_KEY_ID": key, "AWS_SECRET_ACCESS_KEY": secret}
         self.variables = self.keys | {"AWS_ENDPOINT_URL": endpoint}
         self.client = boto3.Session(key, secret).client("s3", "us-east-1", endpoint_url=endpoint)
+
+    def freeze(self):
+        """It takes connections, and answers nothing."""
+        self._server.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self._server.send_signal(signal.SIGCONT)
 
     def bucket(self, files=None):
         self.client.create_bucket(Bucket=(name := self.new_name()))
@@ -81,11 +89,14 @@ def s3_server(folder: Path, address: str = "127.0.0.1") -> Iterator[S3]:
     port, key, secret = free_port(), "test-key", secrets.token_hex(12)
     settings = {"MINIO_ROOT_USER": key, "MINIO_ROOT_PASSWORD": secret, "MINIO_BROWSER": "off", "MINIO_UPDATE": "off"}
     command = [RCLONE.with_name("minio"), "server", "--address", f"{address}:{port}", folder / "objects"]
-    with _serving(command, settings | {"HOME": str(folder), "CI": "true"}, address, port) as endpoint:
-        yield S3(endpoint, key, secret)
+    with _serving(command, settings | {"HOME": str(folder), "CI": "true"}, address, port) as (endpoint, server):
+        yield S3(endpoint, key, secret, server)
 
 
+@contextlib.contextmanager
 def gcs_emulator(folder: Path):
     port = free_port()
     command = [sys.executable, "-m", "gcp_storage_emulator", "start", "--host=127.0.0.1", f"--port={port}", "-M"]
-    return _serving(command, {"PYTHONPATH": str(TOOLS / "emulator"), "HOME": str(folder)}, "127.0.0.1", port)
+    variables = {"PYTHONPATH": str(TOOLS / "emulator"), "HOME": str(folder)}
+    with _serving(command, variables, "127.0.0.1", port) as (endpoint, _):
+        yield endpoint

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import signal
 import subprocess
@@ -12,8 +13,11 @@ import psutil
 import pytest
 
 import acc_jupyter as acc
-from acc_jupyter import mounts, spec, state
+from acc_jupyter import mounts, planner, spec, state
+from acc_jupyter.cluster import Cluster, lifetime
+from acc_jupyter.display.stages import Stages
 from acc_jupyter.protocol import archives
+from acc_jupyter.protocol import messages as m
 from acc_jupyter.providers import buckets
 from acc_jupyter.remote import processes
 from acc_jupyter.remote.files import removal
@@ -199,6 +203,9 @@ def test_a_bucket_that_cannot_be_had_fails_the_launch(s3, signed_in, tmp_path, m
     assert "Input/output error" in shell(cluster, "echo 1 | cp /dev/stdin now/result")
     assert job(cluster, "echo 1 >later/result") == 1
     assert "result in later has not reached" in "".join(capsys.readouterr())
+    s3.client.create_bucket(Bucket=name)
+    cluster.down()
+    assert s3.contents(name) == {"result": "1\n"}
 
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     with pytest.raises(acc.SpecError, match="neither S3 nor GCS"):
@@ -267,6 +274,96 @@ def test_a_job_ends_despite_an_open_file_and_is_told_when_it_replaces_a_bucket(s
     assert job(cluster, "echo 1 >out/result") == 0 and s3.contents(name) == {"result": "1\n"}
     assert job(cluster, "rm out; mkdir out; sleep 3") == 0
     assert "out was replaced" in "".join(capsys.readouterr())
+
+
+@pytest.fixture
+def cached(s3, signed_in):
+    """A cluster with a cached folder of a bucket at `out`, and the bucket's name."""
+    name = s3.bucket({"run/1/seed": ""})
+    yield acc.launch(**QUICK, file_mounts={"out": {"source": f"s3://{name}/run/1", "mode": "mount_cached"}}), name
+    s3.thaw()
+
+
+def leave_unsent(cluster, s3, name):
+    cluster.run(f"file = open('out/{name}', 'w'); file.write('1'); file.flush()")
+    s3.freeze()
+    cluster.run("file.close()")
+
+
+def on_waiting(monkeypatch, action):
+    monkeypatch.setattr(Stages, "begin", lambda _, stage, detail: stage == "Uploading to buckets" and action())
+
+
+def test_a_stop_and_a_release_wait_for_the_cache_and_an_interrupt_keeps_the_cluster(cached, s3, monkeypatch, capsys):
+    cluster, bucket = cached
+    leave_unsent(cluster, s3, "first")
+    on_waiting(monkeypatch, lambda: signal.default_int_handler(signal.SIGINT, None))
+    with pytest.raises(KeyboardInterrupt):
+        cluster.down()
+    assert "files was not released" in capsys.readouterr().err
+
+    on_waiting(monkeypatch, s3.thaw)
+    with monkeypatch.context() as stoppable:
+        provider = type(planner.provider_of(cluster.record))
+        stoppable.setattr(provider, "can_stop", lambda *_: True)
+        stoppable.setattr(provider, "stop", lambda *_: s3.freeze())
+        cluster.stop()
+    for client in clients(cluster):  # or it would send the file while the test looks
+        client.suspend()
+    s3.thaw()
+    assert s3.contents(bucket).get("run/1/first") == "1"
+    for client in clients(cluster):
+        client.resume()
+
+    cluster.run("import os; os.mkdir('out/logs'); log = open('out/logs/open', 'w'); print(1, file=log, flush=True)")
+    leave_unsent(cluster, s3, "second")
+    cluster.disconnect()
+    Cluster(state.load("files")).down()  # as another process would
+    s3.thaw()
+    assert s3.contents(bucket).get("run/1/second") == "1" and state.names() == []
+    assert f"lost.\nlogs/open in out did not reach s3://{bucket}/run/1: still open" in capsys.readouterr().err
+
+
+@pytest.mark.timeout(120)
+@pytest.mark.parametrize(
+    ("fault", "complaint"),
+    [
+        ("silent", "result in out did not .*does not answer"),
+        ("refusal", "in out did not .*StatusCode: 400"),
+        ("hub", "not known"),
+    ],
+)
+def test_what_cannot_be_sent_is_named_and_holds_no_release_up(cached, s3, fault, complaint, monkeypatch, capsys):
+    cluster, _ = cached
+    monkeypatch.setattr(lifetime, "_PATIENCE_S", 2)
+    if fault == "refusal":  # MinIO takes no key with this name, though the bucket answers
+        shell(cluster, "echo >'out/.. '")
+    else:
+        leave_unsent(cluster, s3, "result")
+    if fault == "hub":
+        support.runtime_processes(cluster, "hub.main")[0].suspend()
+    cluster.down()
+    assert re.search(complaint, capsys.readouterr().err) and not processes.find(cluster.record.id)
+
+
+def test_a_limit_waits_for_the_cache_and_says_what_it_lost(cached, s3):
+    cluster, bucket = cached
+    cluster.run("log = open('out/log', 'w'); print(1, file=log, flush=True)")
+    leave_unsent(cluster, s3, "result")
+    cluster.session.link.ask(m.Limit(m.Limits(time_s=0)))
+    # The bucket stays silent until a host asks whether it is still there, or the cluster has ended.
+    support.wait_for(lambda: support.runtime_processes(cluster, "lsf") or not clients(cluster))
+    s3.thaw()
+    reason = cluster.await_end()
+    assert s3.contents(bucket).get("run/1/result") == "1"
+    assert re.search(r"`time_limit` ran out.*\nlog in out did not reach", reason)
+
+
+def test_a_release_without_a_cache_does_not_call_the_hub(monkeypatch):
+    acc.launch(**QUICK).disconnect()
+    with monkeypatch.context() as patch:
+        patch.setattr(Cluster, "connect", lambda _: pytest.fail("It connected."))
+        Cluster(state.load("files")).down()
 
 
 def test_a_local_file_that_differs_from_a_newer_object_of_its_size_is_named(s3, signed_in, tmp_path, capsys):

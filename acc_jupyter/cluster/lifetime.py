@@ -1,8 +1,9 @@
 """Setting a cluster up, stopping it and giving it back."""
 
+import contextlib
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -18,7 +19,11 @@ from acc_jupyter.errors import AccError, LaunchError, SpecError
 from acc_jupyter.protocol import messages as m
 from acc_jupyter.providers.boot import BOOT_SECONDS
 from acc_jupyter.session import Cargo
-from acc_jupyter.units import format_hosts, parse_duration
+from acc_jupyter.units import counted, format_bytes, format_hosts, parse_duration
+
+_UPLOADS_S = 30 * 60
+_PATIENCE_S = 30.0
+"""For a hub or a bucket that does not answer."""
 
 
 class Lifetime(Recipes):
@@ -68,6 +73,48 @@ class Lifetime(Recipes):
         self._summary = self._summarise("running", "", hub)
         return self._summary
 
+    def _backlogs(self) -> Iterator[m.Backlog]:
+        """The state of the uploads from `MOUNT_CACHED` buckets' caches, as often as it is wanted."""
+        cached = self.record.place.get("cached")
+        if not self.connected:
+            if cached == "no" or self.released:
+                return
+            with contextlib.suppress(AccError):
+                if planner.provider_of(self.record).inspect(self.record).state in ("stopped", "gone"):
+                    return
+        losses: list[str] = []
+        try:
+            # The record says neither where the launch was made from another machine.
+            hub = self.describe(_PATIENCE_S if cached == "yes" else 1 if cached == "no" else _PATIENCE_S / 3)
+            query = m.Drain(os.urandom(6).hex(), _PATIENCE_S)
+            if any(mount.mode == "mount_cached" for mount in (hub.workload.mounts if hub.workload else ())):
+                cached = "yes"
+            while cached == "yes" and "drain" in hub.abilities:
+                backlog = msgspec.convert(self.connect().link.ask(query, timeout=3 * _PATIENCE_S), m.Backlog)
+                losses = backlog.losses
+                yield backlog
+        except AccError as error:
+            if cached == "yes":
+                yield m.Backlog(losses=losses or [f"What it had yet to upload is not known. {error.cause}"])
+
+    def _await_uploads(self, verb: str, fate: str) -> None:
+        """It comes before anything is given up, so an interrupt leaves the cluster as it was."""
+        deadline, backlog = time.monotonic() + _UPLOADS_S, m.Backlog()
+        try:
+            with Stages(f"Before {self.name} is {verb}") as stages:
+                for backlog in self._backlogs():
+                    if not backlog.files or time.monotonic() > deadline:
+                        break
+                    stages.begin(
+                        "Uploading to buckets", f"{counted(backlog.files, 'file')}, {format_bytes(backlog.size)}"
+                    )
+                    stages.pause(0.25)
+        except KeyboardInterrupt:
+            screen.notice(f"{self.name} was not {verb}. It runs on, and so do its uploads and its bill.")
+            raise
+        if backlog.losses:
+            screen.notice("\n".join([f"Whatever {self.name} has not uploaded {fate}.", *backlog.losses]))
+
     def stop(self) -> None:
         """Stop the hosts and keep their disks. Variables are lost."""
         provider = planner.provider_of(self.record)
@@ -75,6 +122,7 @@ class Lifetime(Recipes):
             raise AccError(
                 f"{self.name} on {self.record.infra} cannot be stopped with its disk kept.", "%acc_down releases it."
             )
+        self._await_uploads("stopped", "is only on its disk until it is started again")
         self.retire()
         self.disconnect("is stopped")
         provider.stop(self.record)
@@ -103,6 +151,7 @@ class Lifetime(Recipes):
 
     def down(self) -> None:
         """Give the hardware back. Safe to repeat."""
+        self._await_uploads("released", "is lost")
         irreplaceable = self.retire()
         self.disconnect("was released")
         lifecycle.release(self.record)

@@ -469,9 +469,18 @@ class Hold(Message):
     wanted: bool
 
 
+class Drain(Message):
+    """Asked again and again ahead of an end, until the `Backlog` has no files."""
+
+    attempt: str
+    """What is written after the first question of an attempt is not waited for."""
+    patience_s: float = 30
+    """For a bucket that takes nothing, or a host that says nothing."""
+
+
 Query = (
     Describe | Extend | Limit | CallOff | Secrets | Manifest | Dial | Shell | Signal | Probe | StopAt | Stack
-    | Memory | Complete | Inspect | Reply | Throttle | Changed | Hold | recipes.Query
+    | Memory | Complete | Inspect | Reply | Throttle | Changed | Hold | Drain | recipes.Query
 )  # fmt: skip
 
 
@@ -497,6 +506,16 @@ class Position(msgspec.Struct):
     """How often each gate has been passed."""
     stops: list[tuple[int, float]]
     """Gates to stop at, best first, each with the seconds between passes."""
+
+
+class Backlog(msgspec.Struct):
+    """The answer to a `Drain`."""
+
+    files: int = 0
+    """How many are still worth waiting for."""
+    size: int = 0
+    losses: list[str] = []
+    """What an end would lose now, and why."""
 
 
 class HostView(msgspec.Struct):
@@ -537,7 +556,7 @@ class Description(msgspec.Struct, kw_only=True):
     jobs: list[JobView]
     recovers: bool = False
     abilities: list[str] = []
-    """The keys of a spec that it acts on, and that a hub of an earlier release would pass over."""
+    """The keys of a spec that it acts on, and the other things that it does, unlike a hub of an earlier release."""
 
 
 # The first message on a connection says what it is for.

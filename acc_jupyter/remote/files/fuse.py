@@ -12,13 +12,13 @@ from pathlib import Path
 
 import psutil
 
-from acc_jupyter.protocol.site import MARKER
-from acc_jupyter.remote import processes
 from acc_jupyter.remote.files import removal
 from acc_jupyter.remote.files.clients import Access
 
 _START_S = 90
-_GIVEN_UP = re.compile(r"failed to upload try #(?:[3-9]|\d\d).*")
+TRIES = 3
+"""An upload that has failed this often is not expected to succeed."""
+_UPLOAD_FAILED = re.compile(r"ERROR *: (.*): vfs cache: failed to upload try #(\d+)[^:]*: (.*)")
 
 
 class Failed(Exception):
@@ -84,34 +84,45 @@ class Client:
     def last_words(self) -> str:
         return _last_words(self._log.read_text(errors="replace"))
 
-    def unsent(self) -> list[Path]:
-        """The files that rclone's cache holds and the bucket does not."""
-        found = []
-        for path in (self._cache / "vfsMeta").rglob("*"):
-            with contextlib.suppress(OSError):
-                found += [path] * (b'"Dirty": true' in path.read_bytes())
+    @property
+    def log_size(self) -> int:
+        return self._log.stat().st_size
+
+    def failures(self, start: int) -> dict[str, tuple[int, str]]:
+        """From that place in the log on: how often each file's upload has failed, and the last cause."""
+        with self._log.open(errors="replace") as log:
+            log.seek(start)
+            return {name: (int(tries), cause[-700:]) for name, tries, cause in _UPLOAD_FAILED.findall(log.read())}
+
+    def unsent(self) -> dict[str, os.stat_result]:
+        """The files that rclone's cache holds and the bucket does not, by their paths in the mount."""
+        found, records = {}, self._cache / "vfsMeta"
+        depth = 2 + len(Path(self.access.mount.prefix).parts)  # below the remote's name, the bucket and the prefix
+        for folder, _, names in os.walk(records):  # which, unlike `rglob`, lets a folder vanish under it
+            for path in (Path(folder, name).relative_to(records) for name in names):
+                with contextlib.suppress(OSError):
+                    if b'"Dirty": true' in (records / path).read_bytes():
+                        found["/".join(path.parts[depth:])] = (self._cache / "vfs" / path).stat()
         return found
 
-    def _due(self) -> list[Path]:
+    def held(self) -> set[str]:
         """rclone sends a file only once it is closed, and a log that a kernel holds open may never be."""
-        if not (unsent := self.unsent()):
-            return []
-        held, folder = [], self.folder.resolve()
-        for process in processes.find(os.environ[MARKER], "any"):
-            with contextlib.suppress(psutil.Error):
-                paths = (Path(file.path) for file in process.open_files())
-                held += [f"/{path.relative_to(folder)}" for path in paths if path.is_relative_to(folder)]
-        return [path for path in unsent if not str(path).endswith(tuple(held))]
+        paths, folder = [], self.folder.resolve()
+        for pid in set(psutil.pids()) - {os.getpid()}:
+            # Not psutil's `open_files`, which looks at each file, and so waits for a dead bucket.
+            with contextlib.suppress(OSError):
+                for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+                    with contextlib.suppress(OSError):
+                        paths.append(descriptor.readlink())
+        return {str(path.relative_to(folder)) for path in paths if path.is_relative_to(folder)}
 
     def flush(self) -> None:
         """Waits for the closed files in the cache, for as long as uploads do not keep failing."""
-        start = self._log.stat().st_size
-        while self._due():
-            with self._log.open(errors="replace") as log:
-                log.seek(start)
-                failure = _GIVEN_UP.search(log.read())
-            if failure or not self.alive:
-                raise Failed(failure[0][-700:] if failure else self.last_words)
+        start = self.log_size
+        while (unsent := self.unsent()) and unsent.keys() - self.held():
+            causes = [cause for tries, cause in self.failures(start).values() if tries >= TRIES]
+            if causes or not self.alive:
+                raise Failed(causes[0] if causes else self.last_words)
             time.sleep(0.2)
 
     def stop(self) -> bool:

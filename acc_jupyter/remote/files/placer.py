@@ -14,9 +14,9 @@ from pathlib import Path
 
 from acc_jupyter.errors import AccError, LaunchError
 from acc_jupyter.protocol import archives
-from acc_jupyter.protocol.messages import Notice, Output, Progress
+from acc_jupyter.protocol.messages import Backlog, Drain, Notice, Output, Progress
 from acc_jupyter.protocol.mounts import SKY_WORKDIR, Mount, mentions_work_folder
-from acc_jupyter.remote.files import fuse, removal
+from acc_jupyter.remote.files import drain, fuse, removal
 from acc_jupyter.remote.files.buckets import Buckets, Run, refusal
 from acc_jupyter.remote.files.machine import Machine
 from acc_jupyter.remote.host import Host
@@ -39,6 +39,7 @@ class Placer:
         self._contents: dict[str, Path] = {}
         """Where each key's pointer leads."""
         self._clients: dict[str, fuse.Client] = {}
+        self._drains: dict[tuple[str, fuse.Client], drain.Drain] = {}
         self._turn = asyncio.Lock()
         removal.remove(machine.pointers)
         removal.unmount_fuse(self._store)
@@ -168,11 +169,20 @@ class Placer:
         try:
             await asyncio.to_thread(client.flush)
         except fuse.Failed as failure:
-            mount, unsent = client.access.mount, [path.name for path in client.unsent()]
+            mount, unsent = client.access.mount, sorted(client.unsent())
             raise LaunchError(
                 f"{some(unsent)} in {mount.target} has not reached {mount.source}: {failure}",
                 "let the hosts write to the bucket, or %acc_download the files. They are lost with the cluster.",
             ) from None
+
+    async def backlogs(self, query: Drain) -> list[Backlog]:
+        """It does not wait for its turn, which whatever is stuck on a bucket may hold."""
+        cached = [client for client in self._clients.values() if client.access.mount.mode == "mount_cached"]
+        for client in cached:
+            if (query.attempt, client) not in self._drains:
+                self._drains[query.attempt, client] = drain.Drain(client)
+        looks = [asyncio.to_thread(self._drains[query.attempt, client].look, query.patience_s) for client in cached]
+        return await asyncio.gather(*looks)
 
     def _revive(self, key: str) -> str:
         client = self._clients[key]

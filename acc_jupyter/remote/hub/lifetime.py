@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from acc_jupyter.protocol import messages as m
+from acc_jupyter.remote.hub import uploads
 from acc_jupyter.remote.hub.feed import Feed
 from acc_jupyter.remote.hub.fleet import Fleet
 from acc_jupyter.remote.hub.journal import Clock, Journal
@@ -16,6 +17,7 @@ _LEASE_WITHOUT_LIMITS_S = 24 * 3600
 _SETTLING_S = 60
 """A cluster is given at least this long for its client to arrive and finish the launch."""
 _HOOK_S = 10 * 60
+_UPLOADS_S = 10 * 60
 _WARNING_S = 5 * 60
 _SAVE_EVERY_S = 10
 
@@ -111,14 +113,24 @@ class Lifetime:
             self._ending = True
             spawn(self._end(reason, keep_disk, hook))
 
+    async def _await_uploads(self) -> list[str]:
+        """Returns what could not be sent."""
+        self._fleet.lease_s, deadline = _UPLOADS_S + _LEASE_MARGIN_S, time.monotonic() + _UPLOADS_S
+        query = m.Drain(f"end-{deadline}")
+        while (backlog := await uploads.backlog(self._fleet, query)).files and time.monotonic() < deadline:
+            await asyncio.sleep(0.25)
+        return backlog.losses
+
     async def _end(self, reason: str, keep_disk: bool, hook: str) -> None:
         fleet = self._fleet
         await self._keeper.retire()
-        workload = self._journal.state.workload
-        if hook or (workload and any(mount.mode == "mount_cached" for mount in workload.mounts)):
+        if hook:
             fleet.lease_s = _HOOK_S + _LEASE_MARGIN_S
             await (step := fleet.begin(m.Do("hook", "", m.Hook(hook)), fleet.members)).settle(_HOOK_S)
             reason += f"\n{error.cause}" if (error := step.error(len(fleet.members))) else ""
+        workload = self._journal.state.workload
+        if workload and any(mount.mode == "mount_cached" for mount in workload.mounts):
+            reason = "\n".join([reason, *await self._await_uploads()])
         jobs = self._journal.state.jobs[-5:]
         endings = [
             f"Job {job.id}: {job.state}" + ("." if job.exit_code is None else f", exit code {job.exit_code}.")

@@ -6,7 +6,7 @@ from typing import Any
 from acc_jupyter.errors import AccError
 from acc_jupyter.protocol import messages as m
 from acc_jupyter.protocol import recipes
-from acc_jupyter.remote.hub import cells
+from acc_jupyter.remote.hub import cells, uploads
 from acc_jupyter.remote.hub.parts import Parts
 
 
@@ -37,7 +37,7 @@ class Queries:
             last_cell=state.last_cell,
             jobs=state.jobs,
             recovers=self._hub.keeper.on,
-            abilities=["file_mounts", "recover"],
+            abilities=["file_mounts", "recover", "drain"],
         )
 
     def _standing(self, watch: recipes.Watch) -> recipes.Standing:
@@ -89,6 +89,9 @@ class Queries:
         members = self._hub.fleet.members[:1] if ask.hosts == [] else self._hub.fleet.numbered(ask.hosts)
         if isinstance(query, m.Stack):
             return await cells.places(self._hub.fleet, members)
+        if isinstance(query, m.Drain):
+            self._hub.lifetime.touch()
+            return await uploads.backlog(self._hub.fleet, query)
         if isinstance(query, m.Manifest):
             return await self._manifest()
         if isinstance(query, m.Secrets):

@@ -251,6 +251,8 @@ class Supervisor:
                 return self._workspace.keep_secrets(query)
             case m.Manifest():
                 return self._workspace.files.manifest()
+            case m.Drain():
+                return await self._workspace.backlogs(query)
             case m.Dial():
                 return await asyncio.to_thread(sockets.forward, self._host, query)
             case m.Shell():

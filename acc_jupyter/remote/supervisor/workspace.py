@@ -123,9 +123,15 @@ class Workspace:
         return changed
 
     async def hook(self, request: str, script: str) -> None:
-        if script:
-            await self._script(request, script, self._host.folder / "hook.sh", self.variables(), self._host.work)
-        await self._verify_buckets(request, flush=True)
+        await self._script(request, script, self._host.folder / "hook.sh", self.variables(), self._host.work)
+        await self._verify_buckets(request, flush=False)
+
+    async def backlogs(self, query: m.Drain) -> list[m.Backlog]:
+        found = await self._placer.backlogs(query)
+        return [
+            m.Backlog(each.files, each.size, [self._masker.mask(m.sendable(loss)) for loss in each.losses])
+            for each in found
+        ]
 
     def _job_folder(self, job: str) -> Path:
         return self._host.folder / "jobs" / job
