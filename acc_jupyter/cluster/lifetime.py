@@ -77,10 +77,11 @@ class Lifetime(Recipes):
         """The state of the uploads from `MOUNT_CACHED` buckets' caches, as often as it is wanted."""
         cached = self.record.place.get("cached")
         if not self.connected:
-            if cached == "no" or self.released:
+            if cached == "no" or self.released or self.record.creating:
                 return
             with contextlib.suppress(AccError):
-                if planner.provider_of(self.record).inspect(self.record).state in ("stopped", "gone"):
+                found = planner.provider_of(self.record).inspect(self.record).state
+                if found in ("stopped", "gone") or (found != "running" and cached != "yes"):
                     return
         losses: list[str] = []
         try:

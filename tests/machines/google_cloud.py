@@ -19,7 +19,15 @@ from tests.machines.vms import GATEWAY, Network, Vm
 from tests.machines.wiretap import Wiretap
 
 PROJECT = "acme-research"
+NUMBER = "415104041262"
+HIERARCHY = [f"projects/{NUMBER}", "folders/7", "organizations/1"]
 _HOST_TOKEN = "the-hosts-token"
+_REST_SERVICES = ("COMPUTE", "OSLOGIN", "OAUTH2", "CLOUDRESOURCEMANAGER", "IAM")
+_ROLES = {
+    "roles/tpu.admin": ["tpu.nodes.get", "tpu.nodes.delete", "tpu.nodes.stop"],
+    "roles/tpu.viewer": ["tpu.nodes.get"],
+    "organizations/1/roles/reaper": ["tpu.nodes.delete"],
+}
 
 
 def _json(body: object, status: int = 200) -> Response:
@@ -51,7 +59,7 @@ class GoogleCloud(grpc.GenericRpcHandler):
             "REQUESTS_CA_BUNDLE": str(self._certificate),
             "CLOUDSDK_CONFIG": str(folder / "gcloud"),
             "CLOUDSDK_API_ENDPOINT_OVERRIDES_TPU": f"https://{GATEWAY}:{self._port}/",
-            **{f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{name}": rest for name in ("COMPUTE", "OSLOGIN", "OAUTH2")},
+            **{f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{name}": rest for name in _REST_SERVICES},
         }
         self.reset()
 
@@ -62,6 +70,8 @@ class GoogleCloud(grpc.GenericRpcHandler):
         self.answering = threading.Event()
         self.answering.set()
         self.hosts_may_delete = True
+        self.policies: dict[str, dict[str, list[str]]] = {}
+        """Those of `HIERARCHY` that the user may read, as each role's members."""
         self.grant_is_valid = True
         self.prepare = lambda vm: None
 
@@ -132,9 +142,22 @@ class GoogleCloud(grpc.GenericRpcHandler):
             keys.append(request.json["key"])
             self.tpus.sync_keys()
             reply = _json({"loginProfile": {"posixAccounts": [{"primary": True, "username": "ada_example_com"}]}})
+        elif request.path.startswith("/v3/") or "/roles/" in request.path:
+            reply = self._about_access(request.method, request.path[4:])
         else:
             reply = Response(status=404)
         return Response(status=503) if self._wiretap.loses_reply_to(request.path) else reply
+
+    def _about_access(self, method: str, path: str) -> Response:
+        name, _, verb = path.replace(PROJECT, NUMBER).partition(":")
+        if (method, verb) == ("POST", "getIamPolicy") and name in self.policies:
+            bindings = [{"role": role, "members": members} for role, members in self.policies[name].items()]
+            return _json({"bindings": bindings} if bindings else {})
+        if method == "GET" and name in HIERARCHY[:-1] and self.policies:
+            return _json({"name": name, "parent": HIERARCHY[HIERARCHY.index(name) + 1]})
+        if method == "GET" and name in _ROLES:
+            return _json({"name": name, "includedPermissions": _ROLES[name]})
+        return _json({"error": {"code": 403, "status": "PERMISSION_DENIED"}}, 403)
 
     def _for_host(self, request: Request) -> Response:
         if request.headers.get("Authorization") != f"Bearer {_HOST_TOKEN}":

@@ -1,18 +1,23 @@
+import signal
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
+import psutil
 import pytest
 from google.api_core import exceptions as refusals
 from google.cloud import tpu_v2
 
+import acc_jupyter as acc
+from acc_jupyter import planner, state
 from acc_jupyter.errors import InfraError, LaunchError, QuotaExceeded, SpecError, Unavailable
 from acc_jupyter.providers import provider
-from acc_jupyter.providers.gcp import api
+from acc_jupyter.providers.gcp import api, understudy
 from acc_jupyter.providers.machines import cloud
 from acc_jupyter.spec import Config
 from tests.machines.by_hand import Order
-from tests.machines.google_cloud import PROJECT
+from tests.machines.google_cloud import HIERARCHY, NUMBER, PROJECT
 from tests.machines.tpu_service import NO_CAPACITY
 from tests.support import wait_for
 
@@ -270,6 +275,91 @@ def test_a_start_up_script_that_never_ran_fails_the_launch(google, monkeypatch):
     google.prepare = lambda vm: vm.write("/etc/vm/every-boot", "#!/bin/sh")
     with pytest.raises(InfraError, match="could not end itself"):
         tpu().up()
+
+
+OWN = f"serviceAccount:{NUMBER}-compute@developer.gserviceaccount.com"
+NOT_ENOUGH = {"roles/tpu.viewer": [OWN, "group:all@example.com"], "roles/tpu.admin": ["user:ada@example.com"]}
+
+
+def test_an_account_that_certainly_may_not_delete_is_refused_before_anything_is_made(google):
+    google.policies = dict.fromkeys(HIERARCHY, NOT_ENOUGH)
+    with pytest.raises(LaunchError, match=f"(?s)could not end itself.*--member {OWN} "):
+        tpu().create()
+    google.policies[HIERARCHY[0]] = {"roles/tpu.admin": [OWN]}
+    with pytest.raises(LaunchError, match=r"serviceAccount:other@example\.com"):
+        tpu(gcp={"service_account": "other@example.com"}, accelerator_args=QUEUED).create()
+    assert not google.billable()
+
+
+@pytest.mark.parametrize(
+    ("level", "policy"),
+    [
+        (0, {"roles/tpu.admin": [OWN]}),
+        (2, {"organizations/1/roles/reaper": [OWN]}),
+        (1, {"roles/tpu.admin": ["group:robots@example.com"]}),
+        (0, {"organizations/1/roles/unreadable": [OWN]}),
+        (2, None),
+    ],
+)
+def test_an_account_that_may_have_the_right_is_not_refused(google, level, policy):
+    google.tpus.capacity.clear()
+    policies = dict.fromkeys(HIERARCHY, NOT_ENOUGH) | {HIERARCHY[level]: policy}
+    google.policies = {name: readable for name, readable in policies.items() if readable}
+    order = tpu(accelerator_args=QUEUED).create()
+    assert google.billable()
+    order.release()
+
+
+DIES_AFTER_ASKING = f"""
+import os, signal, acc_jupyter
+from acc_jupyter.providers.gcp import api, understudy
+understudy.PAUSE_SECONDS, ask_for = 1, api.Api.ask_for
+api.Api.ask_for = lambda *words, **keys: (ask_for(*words, **keys), os.killpg(0, signal.SIGKILL))
+acc_jupyter.launch(name="train", infra="{ZONE}", accelerators="v6e-1", accelerator_args={QUEUED}, ray=False)
+"""
+
+
+def understudies(record):
+    return [
+        each
+        for each in psutil.process_iter(["cmdline"])
+        if {understudy.__name__, record.id} <= {*(each.info["cmdline"] or ())}
+    ]
+
+
+@pytest.mark.parametrize("may_delete", [False, True])
+def test_a_tpu_whose_launch_died_is_deleted_only_if_it_could_not_end_itself(google, wiretap, acc_home, may_delete):
+    google.hosts_may_delete = may_delete
+    google.tpus.capacity.clear()
+    died = subprocess.run([sys.executable, "-c", DIES_AFTER_ASKING], start_new_session=True)
+    record = state.load("train")
+    assert died.returncode == -signal.SIGKILL and google.billable() and understudies(record)
+    wiretap.reset()
+    wait_for(lambda: "GetQueuedResource" in wiretap.calls)
+    google.tpus.capacity.set()
+    wait_for(lambda: not understudies(record))
+    assert google.tpus.made == 1 and bool(google.billable()) == state.holds(record) == may_delete
+    assert may_delete or "may not delete or stop TPUs" in state.endings()[0].reason
+
+
+def test_whoever_finds_that_a_new_tpu_could_leak_deletes_it(google):
+    google.hosts_may_delete = False
+    with pytest.raises(LaunchError, match="could not end itself"):
+        tpu().up()
+    assert google.tpus.made == 1 and not google.billable()
+
+
+def test_a_tpu_that_a_launch_has_booted_is_left_alone(google, without_hub, acc_home):
+    record = acc.launch(name="train", infra=ZONE, accelerators="v6e-1", ray=False).record
+    assert not understudies(record)
+    google.hosts_may_delete = False
+    understudy.main(record.name, record.id, "0")  # as one from an earlier attempt would
+    assert google.billable()
+    planner.provider_of(record).stop(record)
+    planner.provider_of(record).start(record)
+    with pytest.raises(LaunchError, match="could not end itself"):
+        acc.launch(name="train", infra=ZONE, accelerators="v6e-1", ray=False)
+    assert google.billable()  # its disk may hold work
 
 
 def check():

@@ -75,7 +75,7 @@ def _uses_os_login(api: Api, node: Any) -> bool:
     setting = node.metadata.get("enable-oslogin")
     if setting is None:
         # Without leave to read the project, the usual case is the best guess.
-        reply = _rest(api, "GET", "compute", f"compute/v1/projects/{api.project}")
+        reply = rest(api, "GET", "compute", f"compute/v1/projects/{api.project}")
         items = reply.json().get("commonInstanceMetadata", {}).get("items", []) if reply.ok else []
         setting = next((item.get("value", "") for item in items if item["key"] == "enable-oslogin"), "")
     return bool(setting.lower() == "true")
@@ -85,9 +85,9 @@ def _os_login_user(api: Api) -> str:
     email = getattr(api.credentials, "service_account_email", None)
     if not email:
         email = (
-            _rest(api, "POST", "oauth2", "tokeninfo", data={"access_token": api.credentials.token}).json().get("email")
+            rest(api, "POST", "oauth2", "tokeninfo", data={"access_token": api.credentials.token}).json().get("email")
         )
-    reply = _rest(
+    reply = rest(
         api,
         "POST",
         "oslogin",
@@ -104,7 +104,7 @@ def _os_login_user(api: Api) -> str:
     return str(next((account for account in accounts if account.get("primary")), accounts[0])["username"])
 
 
-def _rest(api: Api, method: str, service: str, path: str, **options: Any) -> requests.Response:
+def rest(api: Api, method: str, service: str, path: str, **options: Any) -> requests.Response:
     try:
         with AuthorizedSession(api.credentials) as session:
             url = f"https://{endpoint(service)}/{path}"

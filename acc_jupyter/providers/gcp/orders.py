@@ -87,10 +87,15 @@ def queued_resource(api: Api, record: Record, spec: Spec, resources: Resources) 
     }
 
 
-def preparation(api: Api, record: Record) -> str:
-    """Fails unless the host could end itself, and mounts its data disks."""
+def trial(api: Api, record: Record) -> str:
+    """Fails unless the host could end itself."""
     checks = "may DELETE '' && may POST :stop" if is_stoppable(record) else "may DELETE ''"
-    lines = [_about_itself(api, record), f'{checks} || {{ echo "{CANNOT_END_ITSELF} $status" >&2; exit 1; }}']
+    return f'{_about_itself(api, record)}\n{checks} || {{ echo "{CANNOT_END_ITSELF} $status" >&2; exit 1; }}'
+
+
+def preparation(api: Api, record: Record) -> str:
+    """Makes the trial, and mounts the host's data disks."""
+    lines = [trial(api, record)]
     options = "defaults" if record.site.hosts == 1 else "ro,noload"
     for number, path in enumerate(msgspec.json.decode(record.place.get("mounts", "[]")), start=1):
         where = f'"$HOME"{shlex.quote(path[1:])}' if path.startswith("~") else shlex.quote(path)

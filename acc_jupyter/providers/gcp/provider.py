@@ -2,19 +2,21 @@
 
 import contextlib
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
 
-from acc_jupyter.errors import AccError, LaunchError
+from acc_jupyter.errors import AccError, InfraError, LaunchError
 from acc_jupyter.providers.base import Check, Condition, Inventory, Offer
-from acc_jupyter.providers.gcp import access, failures, offers, orders, states
+from acc_jupyter.providers.gcp import access, failures, offers, orders, policy, states, understudy
 from acc_jupyter.providers.gcp.api import Api
-from acc_jupyter.providers.machines import borrowed, cloud, labels
-from acc_jupyter.providers.machines.calls import NotYet, patiently
+from acc_jupyter.providers.machines import borrowed, cloud, labels, scripts
+from acc_jupyter.providers.machines.calls import NotYet, at_once, patiently
 from acc_jupyter.providers.machines.scripts import Host
 from acc_jupyter.records import Record
 from acc_jupyter.spec import Resources, Spec
 
 _MEGASCALE_PORT = "8081"
+_COULD_LEAK = "The TPU could not end itself, so it would be billed for ever if this notebook went away"
 _operations: dict[str, str] = {}
 """Each cluster's last request for hardware from this process. Only its operation tells why one has failed."""
 
@@ -48,6 +50,9 @@ class Gcp(cloud.CloudProvider):
             return
         api, name = _api(record), labels.resource_name(record)
         parent = api.path(record.place["zone"])
+        if account := policy.powerless_account(api, spec.gcp.service_account):
+            raise _may_not_delete(api, account)
+        understudy.engage(record)
         if orders.is_queued(record):
             operation = api.ask_for(
                 "create_queued_resource",
@@ -79,12 +84,46 @@ class Gcp(cloud.CloudProvider):
         if _is_existing(record):
             self._start_runtimes(record)
             return
-        try:
+        with self._deleted_if_it_could_leak(record):
             super().boot(record)
+        understudy.dismiss(record)
+
+    def vet(self, record: Record) -> Literal["safe", "pending", "unleased"]:
+        """The checks of `boot`, with nothing booted. Raises `LaunchError` only for a TPU that holds no work."""
+        if (found := self._condition(record).state) != "running":
+            return "pending" if found == "pending" else "safe"
+        if self._was_booted(record):
+            return "safe"
+        reports = scripts.reports(self._hosts(record))
+        if reason := next((report.reason for report in reports if report.reason), ""):
+            raise LaunchError(reason, "launch it again.")
+        if not all(report.leased for report in reports):
+            return "unleased"
+        with self._deleted_if_it_could_leak(record):
+            at_once(lambda host: host.run(orders.trial(_api(record), record), timeout=180), self._hosts(record))
+        return "safe"
+
+    def release(self, record: Record) -> None:
+        super().release(record)
+        understudy.dismiss(record)
+
+    def _was_booted(self, record: Record) -> bool:
+        """Only a launch that has passed the checks leaves its key on a host."""
+        return any(self._admitted(record, lambda: at_once(scripts.read_key, self._hosts(record))))
+
+    @contextlib.contextmanager
+    def _deleted_if_it_could_leak(self, record: Record) -> Iterator[None]:
+        """Here, since a launch releases only what it made itself, and this may be a dead launch's."""
+        try:
+            yield
         except LaunchError as error:
-            if orders.CANNOT_END_ITSELF in error.cause:
-                raise self._could_leak(record, status=error.cause.split()[-1]) from None
-            raise
+            if orders.CANNOT_END_ITSELF not in error.cause:
+                raise
+            leak = self._could_leak(record, status=error.cause.split()[-1])
+            with contextlib.suppress(InfraError):
+                if not self._was_booted(record):
+                    self._delete(record)
+            raise leak from None
 
     def can_stop(self, record: Record) -> bool:
         return orders.is_stoppable(record)
@@ -175,14 +214,17 @@ class Gcp(cloud.CloudProvider):
 
     def _could_leak(self, record: Record, status: str) -> LaunchError:
         api = _api(record)
-        cause = "The TPU could not end itself, so it would be billed for ever if this notebook went away"
         if status not in ("401", "403"):
             step = "give its subnetwork Private Google Access, or a route to the internet."
-            return LaunchError(f"{cause}: it cannot reach the Cloud TPU API.", step)
+            return LaunchError(f"{_COULD_LEAK}: it cannot reach the Cloud TPU API.", step)
         named = (node.service_account.email for node in states.own_nodes(api, record))
         account = next(filter(None, named), "PROJECT_NUMBER-compute@developer.gserviceaccount.com")
-        step = failures.grant(api.project, f"serviceAccount:{account}", "roles/tpu.admin")
-        return LaunchError(f"{cause}: its service account may not delete or stop TPUs.", step)
+        return _may_not_delete(api, account)
+
+
+def _may_not_delete(api: Api, account: str) -> LaunchError:
+    step = failures.grant(api.project, f"serviceAccount:{account}", "roles/tpu.admin")
+    return LaunchError(f"{_COULD_LEAK}: its service account may not delete or stop TPUs.", step)
 
 
 def _api(record: Record) -> Api:
