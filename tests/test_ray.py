@@ -2,17 +2,19 @@
 
 import pytest
 
-from acc_jupyter import state
+from acc_jupyter import api, state
+from tests.notebook import Notebook
 from tests.support import runtime_processes, wait_for
+
+ON = """import os, ray
+def on(rank, function, **options):
+    return ray.get(ray.remote(label_selector={'acc-rank': str(rank)}, **options)(function).remote(), timeout=60)"""
+RERUN = "Next: rerun the launch cell"
 
 
 @pytest.fixture
 def nb(two_hosts):
-    two_hosts.run(
-        "import os, ray\n"
-        "def on(rank, function, **options):\n"
-        "    return ray.get(ray.remote(label_selector={'acc-rank': str(rank)}, **options)(function).remote())"
-    )
+    two_hosts.run(ON)
     return two_hosts
 
 
@@ -48,3 +50,50 @@ def test_the_agents_end_with_their_raylet_and_drivers_hear_why(nb):
     a_drivers_log = state.folder("hosts") / nb.cluster.record.id / "0" / "arbiter.log"
     wait_for(lambda: "Raylet is terminated" in a_drivers_log.read_text())
     wait_for(lambda: not any(child.is_running() and child.status() != "zombie" for child in children))
+
+
+@pytest.fixture
+def mortal(acc_home, tmp_path):
+    """A slice whose Ray gives up on a lost node or control plane in seconds, and not in a minute."""
+    envs = {"gcs_rpc_server_reconnect_timeout_s": 5, "health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
+    listed = ", ".join(f"RAY_{name}: '{value}'" for name, value in envs.items())
+    with Notebook(tmp_path) as notebook:
+        notebook.launch_cell = (
+            f"%%acc_launch mortal\ninfra: sim\naccelerators: v4-16\nframework: none\nenvs: {{{listed}}}"
+        )
+        notebook.run(notebook.launch_cell)
+        notebook.run(ON)
+        notebook.cluster = api.get("mortal")
+        yield notebook
+
+
+def kill(nb, name, rank):
+    (process,) = [
+        each
+        for each in runtime_processes(nb.cluster, name)
+        if (each.name(), each.environ()["ACC_RANK"]) == (name, str(rank))
+    ]
+    process.kill()
+    nb.until(lambda: f"Ray has died on host {rank}" in nb.all_stderr and RERUN in nb.all_stderr, 30)
+
+
+def test_a_rerun_replaces_a_lost_control_plane_and_keeps_the_variables(mortal):
+    mortal.remote("import ray; ray.init(); n = 5")
+    (driver,) = runtime_processes(mortal.cluster, "arbiter")
+    kill(mortal, "gcs_server", 0)
+    wait_for(lambda: not driver.is_running() and not runtime_processes(mortal.cluster, "ray_node"))  # Ray ends these
+    assert "Ray was started again on hosts 0-1" in mortal.run(mortal.launch_cell).stderr
+    assert mortal.value("on(1, lambda: os.environ['ACC_RANK'])") == "1"
+    mortal.remote("ray.shutdown(); ray.init(); n += len(ray.nodes())")
+    assert mortal.pulled("n", "--hosts all") == [7, 7]
+
+
+def test_a_job_runs_without_a_dead_node_and_a_rerun_replaces_only_that(mortal):
+    mortal.run("%acc_free\nkept = ray.put(5)")
+    kill(mortal, "raylet", 1)
+    wait_for(lambda: mortal.cluster.describe().ray.nodes == 1)
+    job = mortal.cluster.submit("true").id
+    wait_for(lambda: mortal.cluster.jobs()[0].state == "succeeded", 30)
+    assert RERUN in mortal.run(f"%acc_logs {job}").stderr
+    assert "Ray was started again on host 1," in mortal.run(mortal.launch_cell).stderr
+    assert mortal.value("[on(1, lambda: os.environ['ACC_RANK'], resources={'TPU': 4}), ray.get(kept)]") == ["1", 5]

@@ -285,6 +285,8 @@ class PickPort(Message):
 
 class StartRay(Message):
     port: int
+    again: bool = False
+    """Even if it has been started before."""
 
 
 class StartKernel(Message):
@@ -557,6 +559,8 @@ class Description(msgspec.Struct, kw_only=True):
     recovers: bool = False
     abilities: list[str] = []
     """The keys of a spec that it acts on, and the other things that it does, unlike a hub of an earlier release."""
+    ray_died: bool = False
+    """On any host. `ray` is still there if the head's node lives."""
 
 
 # The first message on a connection says what it is for.

@@ -51,6 +51,9 @@ class Hub:
             self._parts.lifetime.tick(self._parts.active or self._parts.fleet.booting)
             self._parts.fleet.tick()
             self._parts.feed.tick()
+            if self._parts.journal.state.launched:  # until then, it is the launch's error
+                for request in ["", *([job.id] if (job := self._parts.jobs.current) else [])]:
+                    self._parts.ownership.tell_if_ray_died(request)
             await asyncio.sleep(1)
         jobs.result()
 

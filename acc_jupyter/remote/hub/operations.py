@@ -96,6 +96,8 @@ class Operations:
         self._journal.save()
         if first_time:
             await run.everywhere(m.StartRay(state.ray_port), members)
+        elif dead := self._ownership.without_ray:
+            await self._restart_ray(run, dead)
         # A rerun starts no kernels: they may have been freed on purpose, and the next cell starts them anyway.
         if not state.launched:
             if not self._kernels.jobs_hold_devices:
@@ -105,6 +107,23 @@ class Operations:
             await self._ownership.hold(self._ownership.kernels_exist)
             state.launched = True
             self._journal.save()
+
+    async def _restart_ray(self, run: Run, dead: list[Member]) -> None:
+        state, head = self._journal.state, self._fleet.members[0]
+        run.say(m.Progress("Starting Ray again"))
+        if head in dead:  # on a new port, so that no node joins what is left of the old control plane
+            state.ray_port = (await run.everywhere(m.PickPort("ray"), [head]))[head].number
+            self._journal.save()
+        else:
+            await self._ownership.ray_has_noticed(len(dead))
+        await run.everywhere(m.StartRay(state.ray_port, again=True), dead)
+        await self._ownership.ray_is_up()
+        run.say(
+            m.Notice(
+                f"Ray was started again on {named(dead)}, without the actors and objects that it had there. A kernel "
+                "there that has called ray.init() needs ray.shutdown() and ray.init()."
+            )
+        )
 
     async def _execute(self, run: Run, execute: m.Execute) -> None:
         members, total = run.members, len(self._fleet.members)

@@ -9,7 +9,7 @@ from acc_jupyter.errors import DevicesBusy, LaunchError, LinkError
 from acc_jupyter.protocol import messages as m
 from acc_jupyter.protocol.site import Site
 from acc_jupyter.remote.hub.feed import Feed
-from acc_jupyter.remote.hub.fleet import Fleet, named
+from acc_jupyter.remote.hub.fleet import Fleet, Member, named
 from acc_jupyter.remote.hub.run import Run
 from acc_jupyter.remote.peer import Peer
 
@@ -24,6 +24,7 @@ class Ownership:
         self.ray: m.RayStatus | None = None
         self._claims = 0
         self._told = False
+        self._mourners: set[str] = set()
         self.give_way: Callable[[], None] = lambda: None
 
     def connection(self) -> Peer:
@@ -48,6 +49,31 @@ class Ownership:
     @property
     def kernels_used(self) -> bool:
         return any(member.status.used for member in self._fleet.members)
+
+    @property
+    def without_ray(self) -> list[Member]:
+        """The hosts whose nodes have died. The others' are of no use without the head's."""
+        members = self._fleet.members
+        return members if members[0].status.ray_failure else [member for member in members if member.status.ray_failure]
+
+    def tell_if_ray_died(self, request: str) -> None:
+        """Once to each request, or with none to every client."""
+        if not (failed := [member for member in self._fleet.members if member.status.ray_failure]):
+            self._mourners.clear()
+        elif request not in self._mourners:
+            self._mourners.add(request)
+            self._feed.notice(
+                request,
+                f"Ray has died on {named(failed)}, so what needs it there fails or waits. "
+                f"{failed[0].status.ray_failure}\n"
+                "Next: rerun the launch cell, which starts Ray again and keeps the kernels' variables.",
+            )
+
+    async def ray_has_noticed(self, deaths: int) -> None:
+        """Or it would count a dead node for the one that replaces it."""
+        deadline = time.monotonic() + _RAY_START_S
+        while self.ray and self.ray.nodes > len(self._fleet.members) - deaths and time.monotonic() < deadline:
+            await asyncio.sleep(0.1)
 
     def _arbitrate(self, ray: m.RayStatus) -> None:
         if not (self.has_devices and self._arbiter and all(member.peer for member in self._fleet.members)):
@@ -80,12 +106,16 @@ class Ownership:
     async def hold(self, wanted: bool) -> bool:
         """With Ray gone, there is nobody to share with."""
         with contextlib.suppress(LinkError):
-            return not self._arbiter or bool(await self._arbiter.ask(m.Hold(wanted), timeout=15))
+            if self._arbiter and not self._fleet.members[0].status.ray_failure:
+                return bool(await self._arbiter.ask(m.Hold(wanted), timeout=15))
         return True
 
     async def acquire(self, run: Run, patience_s: float) -> None:
         deadline, told = time.monotonic() + patience_s, False
+        self.tell_if_ray_died(run.id)
         while not await self.hold(True):
+            if self.without_ray and not (self.ray and self.ray.busy):  # it cannot grant a dead node's devices
+                return
             if time.monotonic() > deadline:
                 raise DevicesBusy(
                     "Ray tasks or actors hold the accelerators.",

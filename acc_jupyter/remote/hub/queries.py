@@ -33,11 +33,12 @@ class Queries:
             busy=self._hub.active,
             queued=len(state.queue),
             out_of_step=state.out_of_step,
-            ray=self._hub.ownership.ray,
+            ray=None if self._hub.fleet.members[0].status.ray_failure else self._hub.ownership.ray,
             last_cell=state.last_cell,
             jobs=state.jobs,
             recovers=self._hub.keeper.on,
-            abilities=["file_mounts", "recover", "drain"],
+            abilities=["file_mounts", "recover", "drain", "restart_ray"],
+            ray_died=bool(self._hub.ownership.without_ray),
         )
 
     def _standing(self, watch: recipes.Watch) -> recipes.Standing:

@@ -1,11 +1,16 @@
 """The runtime's other processes on a host: the hub, Ray and the arbiter."""
 
 import asyncio
+import contextlib
+import os
 import socket
 import subprocess
 from collections.abc import Sequence
 
-from acc_jupyter.errors import LaunchError
+import psutil
+
+from acc_jupyter.protocol.site import MARKER
+from acc_jupyter.remote import processes
 from acc_jupyter.remote.host import LOOPBACK, Host, free_port
 from acc_jupyter.remote.peer import spawn
 
@@ -28,23 +33,60 @@ def start_hub(host: Host, address: str) -> None:
     spawn(_keep_running(host, "hub.log", host.command("hub.main", *listeners), pass_fds=listeners))
 
 
-async def start_ray(host: Host, python: str, variables: dict[str, str], port: int) -> None:
-    """Raises if the node cannot start, or if the process that stays beside it fails."""
-    ports = (port, free_port(avoid=port))
-    log = host.folder / "ray.log"
-    with log.open("ab") as file:
-        node = subprocess.Popen(
-            host.command("ray_node", *ports, python=python),
-            env=variables,
-            cwd=host.work,
-            stdin=subprocess.DEVNULL,
-            stdout=file,
-            stderr=file,
-        )
-    if host.is_head:
-        spawn(_keep_running(host, "arbiter.log", host.command("arbiter", *ports), env=variables))
-    if await _ended(node):
-        raise LaunchError(
-            f"Ray failed:\n{log.read_text(errors='replace')[-1500:].strip()}",
-            "check that `pip` and `setup` leave Ray's packages as they are.",
-        )
+def _named(marker: str) -> dict[str, psutil.Process]:
+    found = {}
+    for process in processes.find(marker):
+        with contextlib.suppress(psutil.Error):
+            found[process.name()] = process
+    return found
+
+
+class Ray:
+    """This host's node, and on the head the arbiter."""
+
+    def __init__(self, host: Host) -> None:
+        self._host, self._marker = host, f"{os.environ[MARKER]}/ray"
+        self._node: subprocess.Popen[bytes] | None = None
+        self._arbiter: asyncio.Task[None] | None = None
+        self._vital: dict[str, psutil.Process | None] = {}
+
+    async def start(self, python: str, variables: dict[str, str], port: int) -> None:
+        """In place of whatever is left of an earlier one."""
+        host, ports = self._host, (port, free_port(avoid=port))
+        earlier, self._node, self._vital = self._node, None, {}
+        if self._arbiter:
+            self._arbiter.cancel()
+        if earlier:
+            await asyncio.to_thread(processes.end, self._marker)
+            earlier.poll()
+            for left in host.site.ray_folder.glob(f"*-{host.rank}-{port}"):  # a killed raylet's sockets
+                left.unlink()
+        variables = variables | {MARKER: self._marker}
+        with (host.folder / "ray.log").open("ab") as file:
+            self._node = subprocess.Popen(
+                host.command("ray_node", *ports, python=python),
+                env=variables,
+                cwd=host.work,
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+            )
+        if host.is_head:
+            self._arbiter = spawn(_keep_running(host, "arbiter.log", host.command("arbiter", *ports), env=variables))
+
+    async def failure(self) -> str:
+        """Why the node could not start or has died, if so."""
+        if not (node := self._node):
+            return ""
+        if status := node.poll():
+            return f"Ray failed:\n{(self._host.folder / 'ray.log').read_text(errors='replace')[-1500:].strip()}"
+        if not self._vital:
+            found = await asyncio.to_thread(_named, self._marker)
+            if node is self._node and ("raylet" in found or status == 0):  # the raylet is started last
+                self._vital = {name: found.get(name) for name in ("gcs_server", "raylet")[not self._host.heads_ray :]}
+        for name, process in self._vital.items():
+            with contextlib.suppress(psutil.Error):
+                if process and process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                    continue
+            return f"Ray's {name} has ended."
+        return ""

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 import uvloop
 
-from acc_jupyter.errors import AccError, KernelDied, LinkError
+from acc_jupyter.errors import KernelDied, LinkError
 from acc_jupyter.protocol import archives, streams
 from acc_jupyter.protocol import messages as m
 from acc_jupyter.protocol.site import MARKER, ray_token
@@ -29,6 +29,8 @@ from acc_jupyter.remote.supervisor.workspace import Workspace
 
 _STEPS_REMEMBERED = 32
 _HUB_SILENCE_S = 20
+_OUTLIVE_RAY = {"RAY_gcs_rpc_server_reconnect_timeout_s": str(365 * 24 * 3600)}
+"""Or a kernel that has called `ray.init()` is ended a minute after Ray's control plane, with its variables."""
 
 
 class Supervisor:
@@ -38,6 +40,7 @@ class Supervisor:
         self._masker = Masker()
         self._uplink = Uplink(host, self._current_status, self._heard)
         self._workspace = Workspace(host, self._uplink, self._masker)
+        self._ray = daemons.Ray(host)
         self._kernel: KernelProcess | None = None
         self._kernel_variables: dict[str, str] = {}
         self._pending: dict[tuple[str, str], m.Do] = {}
@@ -127,8 +130,8 @@ class Supervisor:
                     await self._prepare(do.request, do.action)
                 case m.PickPort():
                     done.number = free_port()
-                case m.StartRay(port):
-                    self._start_ray(port)
+                case m.StartRay():
+                    await self._start_ray(do.action)
                 case m.StartKernel():
                     await self._start_kernel(do)
                 case m.Free():
@@ -159,6 +162,7 @@ class Supervisor:
         before = self._workspace.environment
         packages = await self._workspace.prepare(request, prepare)
         self._status.prepared = True
+        await self._check_ray()
         if self._status.kernel != "ready" or before is None:
             return
         old, new = self._kernel_variables, self._workspace.variables()
@@ -175,20 +179,27 @@ class Supervisor:
                 request, m.Notice(f"The running kernels cannot see {', '.join(sorted(unseen))} until %acc_restart.")
             )
 
-    def _start_ray(self, port: int) -> None:
-        async def run(python: str) -> None:
-            try:
-                await daemons.start_ray(self._host, python, variables, port)
-            except AccError as error:
-                self._status.ray_failure = self._masker.mask(error.cause)
-                self._announce()
-
+    async def _start_ray(self, start: m.StartRay) -> None:
         assert self._workspace.environment
-        if not self._status.ray_started:
-            self._status.ray_started = True
-            variables = self._workspace.variables()
-            self._workspace.runtime_variables["RAY_ADDRESS"] = self._host.ray_address(port)
-            spawn(run(str(self._workspace.environment.ray_python)))
+        if self._status.ray_started and not start.again:
+            return
+        self._status.ray_started, address = True, self._host.ray_address(start.port)
+        self._workspace.runtime_variables.pop("RAY_ADDRESS", None)
+        variables = self._workspace.variables()
+        self._workspace.runtime_variables["RAY_ADDRESS"] = self._kernel_variables["RAY_ADDRESS"] = address
+        await self._ray.start(str(self._workspace.environment.ray_python), variables, start.port)
+        self._status.ray_failure = ""
+        await self._tell_kernel(m.Changed([], {"RAY_ADDRESS": address}))
+
+    async def _check_ray(self) -> None:
+        if not self._status.ray_failure and (failure := await self._ray.failure()):
+            self._status.ray_failure = self._masker.mask(failure)
+            self._announce()
+
+    async def _watch_ray(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            await self._check_ray()
 
     async def _start_kernel(self, do: m.Do) -> None:
         assert self._workspace.environment and isinstance(do.action, m.StartKernel)
@@ -203,7 +214,9 @@ class Supervisor:
         self._status.kernel, self._kernel_variables = "starting", self._workspace.variables()
         # A proxy for the package index must not come between the hosts.
         direct = {"no_grpc_proxy": f"{do.action.coordinator.rpartition(':')[0]},{self._host.head},localhost"}
-        await kernel.start(self._workspace.environment, direct | self._kernel_variables, do.action.coordinator)
+        await kernel.start(
+            self._workspace.environment, direct | self._kernel_variables | _OUTLIVE_RAY, do.action.coordinator
+        )
         kernel.perform(do)
         death = spawn(self._mourn(kernel))
         await asyncio.wait([started, death], return_when=asyncio.FIRST_COMPLETED)
@@ -293,6 +306,7 @@ class Supervisor:
     async def run(self) -> None:
         spawn(self._uplink.run())
         spawn(self._watch_activity())
+        spawn(self._watch_ray())
         while True:
             await asyncio.sleep(1)
             self._announce()
