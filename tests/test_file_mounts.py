@@ -147,7 +147,7 @@ def test_results_reach_the_bucket_or_fail_whatever_becomes_of_its_client(s3, sig
             for client in (dying := clients(cluster)):
                 client.send_signal(how)
             support.wait_for(lambda dying=dying: all(one.status() == psutil.STATUS_ZOMBIE for one in dying))
-            with pytest.raises(OSError, match="not connected"):
+            with pytest.raises(OSError, match=r"not connected|connection abort"):  # the second while it still closes
                 (folder / "out" / "lost").write_text("")
         finally:
             supervisor.resume()
