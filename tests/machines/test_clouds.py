@@ -2,8 +2,9 @@
 
 import pytest
 
+from acc_jupyter.errors import InfraError
 from acc_jupyter.providers import boot
-from acc_jupyter.providers.machines import cloud, identity
+from acc_jupyter.providers.machines import cloud, identity, scripts
 from tests.machines import vms
 from tests.machines.by_hand import Order
 from tests.support import wait_for
@@ -49,6 +50,24 @@ def test_a_stop_from_either_side_keeps_the_disk_and_a_start_arms_the_lease_again
     order.provider.boot(order.record)
     assert order.answers() and vm.run("cat /home/acc/checkpoint") == "kept\n"
     wait_for(lambda: "sleep 3600 " in vm.processes_of("acc"))
+
+
+def test_a_start_waits_for_a_machine_that_is_no_longer_reached_but_not_yet_off(order, network, monkeypatch):
+    order.up()
+    (vm,) = network.vms
+    reports, asked = scripts.reports, []
+
+    def shutting_down(hosts):
+        asked.append(hosts)
+        if len(asked) == 2:
+            monkeypatch.setattr(scripts, "reports", reports)
+            order.provider.stop(order.record)
+        raise InfraError("Connection refused.", "try again.")
+
+    monkeypatch.setattr(scripts, "reports", shutting_down)
+    order.provider.start(order.record)
+    assert len(asked) == 2
+    wait_for(lambda: vm.on)
 
 
 def test_the_last_boots_ending_is_not_taken_for_this_ones(order, network):

@@ -139,8 +139,14 @@ class CloudProvider(Provider):
 
     def start(self, record: Record) -> None:
         def at_rest() -> None:
-            if self.inspect(record).state == "stopped" and self._condition(record).state == "running":
-                raise NotYet(f"{record.name} is still stopping.", "start it in a few minutes.")
+            """A cloud calls a VM running until it is off, and its SSH server goes well before that."""
+            if self._condition(record).state != "running":
+                return
+            with contextlib.suppress(InfraError):
+                reports = self._admitted(record, lambda: scripts.reports(self._hosts(record)))
+                if all(report.state != "stopping" for report in reports):
+                    return
+            raise NotYet(f"{record.name} is still stopping, or cannot be reached.", "start it in a few minutes.")
 
         patiently(at_rest, CHANGE_SECONDS)
         patiently(lambda: self._start(record), CHANGE_SECONDS)
