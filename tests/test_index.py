@@ -13,6 +13,7 @@ from acc_jupyter.errors import AccError
 from acc_jupyter.link import index, listings
 from acc_jupyter.link.index import Index
 from acc_jupyter.link.workdir import Workdir
+from acc_jupyter.remote.supervisor import synced
 
 GRAIN_S = 0.02
 
@@ -160,3 +161,16 @@ def test_threads_do_not_count_each_others_files(root, monkeypatch):
     kept = fresh(root)
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(lambda _: len(kept.digests()), range(8))) == {200}
+
+
+def test_a_restarted_host_knows_all_that_it_was_sent(tmp_path, monkeypatch):
+    monkeypatch.setattr(synced, "_MOST_RECENT", 3)
+    chance, expected, kept = random.Random(2), {}, synced.Synced(tmp_path / "synced")
+    for step in range(60):
+        name, written = chance.choice("abcdefg"), chance.choice([None, ((step, 1), b"digest")])
+        expected = {key: value for key, value in (expected | {name: written}).items() if value}
+        kept.note(name, written)
+        kept.save()
+        restarted = synced.Synced(tmp_path / "synced")
+        assert restarted.files == expected
+        kept = chance.choice([kept, restarted])

@@ -6,17 +6,13 @@ import importlib.util
 import os
 import pickle
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import IO
 
-import msgspec
-
 from acc_jupyter.protocol import archives
 from acc_jupyter.remote.files import removal
-
-Stamp = tuple[int, int] | None
-Written = dict[str, tuple[Stamp, bytes]]
+from acc_jupyter.remote.supervisor.synced import Stamp, Synced, Written
 
 
 def _stamp(path: Path) -> Stamp:
@@ -53,9 +49,8 @@ def _given(snapshot: Path) -> Path:
 class WorkFolder:
     def __init__(self, root: Path) -> None:
         self.root = root
-        # On disk, for a host that is stopped and started again.
-        self._list = root.with_name("synced")
-        self._written = msgspec.msgpack.decode(self._list.read_bytes(), type=Written) if self._list.exists() else {}
+        self._synced = Synced(root.with_name("synced"))
+        self._written: Mapping[str, Written] = self._synced.files
 
     def manifest(self) -> dict[str, bytes]:
         return {name: digest for name, (_, digest) in self._written.items()}
@@ -85,7 +80,7 @@ class WorkFolder:
                 path.unlink(missing_ok=True)
                 self._forget_bytecode(path)
                 changed.append(str(path))
-            self._written.pop(name, None)
+            self._synced.note(name, None)
         incoming = self.root.with_name("incoming")
         for path, content, mode in archives.members(archive, self.root):
             name = path.relative_to(self.root).as_posix()
@@ -104,8 +99,8 @@ class WorkFolder:
             elif not path.is_file() or _digest(path) != digest:
                 kept.append(name)
                 continue
-            self._written[name] = _stamp(path), digest
-        archives.save(msgspec.msgpack.encode(self._written), self._list)
+            self._synced.note(name, (_stamp(path), digest))
+        self._synced.save()
         return changed, kept
 
     def adopt(self, uploaded: Iterable[Path]) -> list[str]:
@@ -114,7 +109,7 @@ class WorkFolder:
         for path in uploaded:
             if path.is_relative_to(self.root) and path.is_file():
                 if (name := path.relative_to(self.root).as_posix()) in self._written:
-                    self._written[name] = _stamp(path), _digest(path)
+                    self._synced.note(name, (_stamp(path), _digest(path)))
                 if path.suffix == ".py":
                     self._forget_bytecode(path)
                     modules.append(str(path))
