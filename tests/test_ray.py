@@ -77,13 +77,22 @@ def kill(nb, name, rank):
     nb.until(lambda: f"Ray has died on host {rank}" in nb.all_stderr and RERUN in nb.all_stderr, 30)
 
 
-def test_a_rerun_replaces_a_lost_control_plane_and_keeps_the_variables(mortal):
+@pytest.fixture
+def other(mortal, tmp_path):
+    with Notebook(tmp_path) as notebook:
+        notebook.run(f"%acc_attach mortal\n{ON}")
+        yield notebook
+
+
+def test_a_rerun_replaces_a_lost_control_plane_and_keeps_the_variables(mortal, other):
     mortal.remote("import ray; ray.init(); n = 5")
     (driver,) = runtime_processes(mortal.cluster, "arbiter")
     kill(mortal, "gcs_server", 0)
     wait_for(lambda: not driver.is_running() and not runtime_processes(mortal.cluster, "ray_node"))  # Ray ends these
     assert "Ray was started again on hosts 0-1" in mortal.run(mortal.launch_cell).stderr
     assert mortal.value("on(1, lambda: os.environ['ACC_RANK'])") == "1"
+    other.run("%acc_attach mortal")
+    assert other.value("on(1, lambda: os.environ['ACC_RANK'])") == "1"
     mortal.remote("ray.shutdown(); ray.init(); n += len(ray.nodes())")
     assert mortal.pulled("n", "--hosts all") == [7, 7]
 

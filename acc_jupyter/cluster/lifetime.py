@@ -16,7 +16,6 @@ from acc_jupyter.cluster.recipe import Recipes
 from acc_jupyter.display import screen, views
 from acc_jupyter.display.stages import Stages
 from acc_jupyter.errors import AccError, LaunchError, SpecError
-from acc_jupyter.link.ray_client import RAY
 from acc_jupyter.protocol import messages as m
 from acc_jupyter.providers.boot import BOOT_SECONDS
 from acc_jupyter.session import Cargo
@@ -62,9 +61,6 @@ class Lifetime(Recipes):
             screen.notice(f"The release that launched {self.name} cannot start Ray again. %acc_down, and launch.")
         if changed or hub.ray_died or not hub.queued:  # with nothing new, there is no need to wait for a running cell
             session.perform([*files, m.Configure(workload)], session.transcript(stages=stages), sync=True)
-            before = hub.ray.client_port if hub.ray else 0
-            if self.ray and (before or hub.ray_died) and (ray := self.describe().ray) and ray.client_port != before:
-                RAY.disconnect(session.link)  # from a server that died with Ray
 
     def keep_in_step(self, workdir: Path | None) -> None:
         """From the next call on, in any process on this machine."""

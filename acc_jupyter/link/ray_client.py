@@ -40,6 +40,7 @@ class RayClient:
         self._lock = threading.RLock()
         self._link: Link | None = None
         self._forward: Forward | None = None
+        self._port = 0
         self._worker: Any = None
         self._context: Any = None
 
@@ -56,7 +57,7 @@ class RayClient:
         import ray._private.ray_constants
 
         with self._lock:
-            if self.context(link):
+            if self.context(link) and self._port == port:  # a Ray that was started again has a new port
                 return
             self.disconnect()
             if ray.is_initialized():
@@ -64,7 +65,7 @@ class RayClient:
                     "This kernel has a Ray connection of your own, which is left alone.",
                     "ray.shutdown() and %acc_attach to send Ray tasks to the cluster.",
                 )
-            self._link, self._forward = link, Forward(link, [], port)
+            self._link, self._forward, self._port = link, Forward(link, [], port), port
             # Under `uv run`, Ray would upload the whole project and build it again on the hosts.
             ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
             logging.getLogger("ray._private.worker").addFilter(not_about_sigterm)
