@@ -33,7 +33,7 @@ NAME = "campaign"
 WHO = st.integers(0, 1)
 DELAY_MS = st.integers(0, 300)
 SEED = 47
-"""Each example keeps to a few kinds of step, and this seed's first ones have seven between them."""
+"""Each example keeps to a few kinds of step, so a short run needs a seed whose first ones differ."""
 LONG = "ACC_FAULTS" in os.environ
 SILENCES_S = {"short silence": SILENCE_S / 2, "long silence": SILENCE_S + 3} if LONG else {"short silence": 0.5}
 KINDS = st.sampled_from([*["link cut", "hub kill"] * 3, *SILENCES_S])
