@@ -59,9 +59,7 @@ class Kit:
 
     def lock(self) -> "filelock.FileLock":
         """Held for each attempt at a recovery."""
-        import filelock
-
-        return filelock.FileLock(state.folder("locks") / f"{self.name}.recovery")
+        return state.lock(f"{self.name}.recovery")
 
     def blob(self, name: str) -> Path:
         return self._folder / f"{Path(name).name}.blob"
@@ -109,9 +107,7 @@ def this_machine() -> str:
 
 @functools.cache
 def _machine_named_in(path: Path) -> str:
-    import filelock
-
-    with filelock.FileLock(state.folder("locks") / "machine"):
+    with state.lock("machine"):
         if not (path.exists() and path.read_text()):
             path.write_text(f"{socket.gethostname()}:{secrets.token_hex(4)}")
         return path.read_text()

@@ -184,8 +184,7 @@ def test_a_release_that_this_machine_was_away_for_is_not_taken_for_a_loss(server
         else:
             monkeypatch.setattr(losses, "UNTOLD_S", 0)
             asleep.enter_context(cluster.guard._looking)
-        # As another machine does once it has given up telling this one. Half done, it would look like a preemption.
-        (state.folder("hosts") / cluster.record.id / "0" / "ended").touch()
+        # As another machine does once it has given up telling this one.
         planner.provider("sim").release(cluster.record)
         wait_for(lambda: not cluster.connected)
     with pytest.raises(acc_jupyter.NoCluster):

@@ -171,6 +171,8 @@ class ThisMachine(Provider):
 
     def release(self, record: Record) -> None:
         self._runs_here(record)
+        with contextlib.suppress(OSError):  # or halfway through, a watcher would take it for a preemption
+            (self._folder(record) / "0" / "ended").touch()
         if survivors := processes.end(record.id):
             raise InfraError(
                 f"Processes {', '.join(str(process.pid) for process in survivors)} of {record.name} cannot be ended.",
