@@ -45,7 +45,7 @@ class Cell:
 
     @property
     def error(self):
-        return _COLOURS.sub("", "\n".join(self.reply.get("traceback", [])))
+        return _COLOURS.sub("", "\n".join((self.reply or {}).get("traceback", [])))
 
 
 class Notebook:

@@ -5,8 +5,12 @@ import os
 import psutil
 import pytest
 
-from acc_jupyter import api, lifecycle, planner
+from acc_jupyter import api, lifecycle, planner, state
+from acc_jupyter.errors import AccError
 from acc_jupyter.protocol.site import MARKER
+from acc_jupyter.providers import boot
+from acc_jupyter.providers.sim import Sim
+from acc_jupyter.remote import processes
 from acc_jupyter.remote.files import removal
 from tests.contract import ProviderContract, Rig
 
@@ -39,3 +43,19 @@ def test_a_release_that_is_half_done_is_not_taken_for_a_preemption(acc_home, mon
         patch.setattr(removal, "remove", lambda folder: seen.append(provider.inspect(record)))
         provider.release(record)
     assert {(found.state, lifecycle.was_taken(found)) for found in seen} == {("gone", False)}
+
+
+@pytest.mark.timeout(60)
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_host_that_dies_before_its_first_lease_fails_the_launch(acc_home, monkeypatch, rank):
+    create, command = Sim.create, boot.boot_command
+
+    def create_and_kill(provider, record, *rest):
+        create(provider, record, *rest)
+        processes.end(f"{record.id}/{rank}")
+
+    monkeypatch.setattr(Sim, "create", create_and_kill)
+    monkeypatch.setattr(boot, "boot_command", lambda at: ["sleep", "600"] if at.endswith(str(rank)) else command(at))
+    with pytest.raises(AccError, match=f"Rank {rank}: all its processes are gone"):
+        api.launch(name="train", infra="sim", num_nodes=2, framework="none", ray=False)
+    assert state.names() == list((acc_home / "hosts").iterdir()) == []

@@ -148,9 +148,11 @@ class ThisMachine(Provider):
                 "gone", reason, Unavailable(reason, "launch again.") if self._folder(record).exists() else None
             )
         for rank in range(record.site.hosts):
-            with contextlib.suppress(FileNotFoundError):  # it has not booted yet
-                # Only a host whose lease is overdue is worth a look at every process.
-                overdue = time.time() - (self._folder(record) / str(rank) / "lease").stat().st_mtime > 2
+            folder = self._folder(record) / str(rank)
+            with contextlib.suppress(FileNotFoundError):  # it has not been started yet
+                # Only a host whose lease is overdue is worth a look at every process. Its log is as old as its start.
+                last_sign = folder / "lease" if (folder / "lease").exists() else folder / "log"
+                overdue = time.time() - last_sign.stat().st_mtime > 2
                 if overdue and not processes.find(f"{record.id}/{rank}"):
                     return Condition("failed", f"Rank {rank}: all its processes are gone.")
         return Condition("running")
