@@ -314,7 +314,14 @@ DIES_AFTER_ASKING = f"""
 import os, signal, acc_jupyter
 from acc_jupyter.providers.gcp import api, understudy
 understudy.PAUSE_SECONDS, ask_for = 1, api.Api.ask_for
-api.Api.ask_for = lambda *words, **keys: (ask_for(*words, **keys), os.killpg(0, signal.SIGKILL))
+def ask_and_die(*words, **keys):
+    ask_for(*words, **keys)
+    if child := os.fork():
+        os.setpgid(child, child)
+        os.killpg(0, signal.SIGKILL)
+    os.read(0, 1)  # it outlives the launch
+    os._exit(0)
+api.Api.ask_for = ask_and_die
 acc_jupyter.launch(name="train", infra="{ZONE}", accelerators="v6e-1", accelerator_args={QUEUED}, ray=False)
 """
 
@@ -331,11 +338,14 @@ def understudies(record):
 def test_a_tpu_whose_launch_died_is_deleted_only_if_it_could_not_end_itself(google, wiretap, acc_home, may_delete):
     google.hosts_may_delete = may_delete
     google.tpus.capacity.clear()
-    died = subprocess.run([sys.executable, "-c", DIES_AFTER_ASKING], start_new_session=True)
-    record = state.load("train")
-    assert died.returncode == -signal.SIGKILL and google.billable() and understudies(record)
-    wiretap.reset()
-    wait_for(lambda: "GetQueuedResource" in wiretap.calls)
+    with subprocess.Popen(
+        [sys.executable, "-c", DIES_AFTER_ASKING], stdin=subprocess.PIPE, start_new_session=True
+    ) as died:
+        assert died.wait() == -signal.SIGKILL
+        record = state.load("train")
+        assert google.billable() and understudies(record)
+        wiretap.reset()
+        wait_for(lambda: "GetQueuedResource" in wiretap.calls)
     google.tpus.capacity.set()
     wait_for(lambda: not understudies(record))
     assert google.tpus.made == 1 and bool(google.billable()) == state.holds(record) == may_delete
@@ -349,12 +359,15 @@ def test_whoever_finds_that_a_new_tpu_could_leak_deletes_it(google):
     assert google.tpus.made == 1 and not google.billable()
 
 
-def test_a_tpu_that_a_launch_has_booted_is_left_alone(google, without_hub, acc_home):
+def test_a_tpu_that_a_launch_has_booted_is_left_alone(google, network, without_hub, acc_home):
     record = acc.launch(name="train", infra=ZONE, accelerators="v6e-1", ray=False).record
     assert not understudies(record)
     google.hosts_may_delete = False
     understudy.main(record.name, record.id, "0")  # as one from an earlier attempt would
     assert google.billable()
+    network.vms[0].run(f"chown root {cloud.folder(record)}")  # as if another account had booted it
+    assert planner.provider_of(record).vet(record) == "safe"
+    network.vms[0].run(f"chown acc {cloud.folder(record)}")
     planner.provider_of(record).stop(record)
     planner.provider_of(record).start(record)
     with pytest.raises(LaunchError, match="could not end itself"):

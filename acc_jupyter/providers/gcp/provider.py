@@ -2,7 +2,7 @@
 
 import contextlib
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from acc_jupyter.errors import AccError, InfraError, LaunchError
@@ -84,8 +84,15 @@ class Gcp(cloud.CloudProvider):
         if _is_existing(record):
             self._start_runtimes(record)
             return
-        with self._deleted_if_it_could_leak(record):
+        try:
             super().boot(record)
+        except LaunchError as error:
+            if not (leak := self._could_leak(record, error)):
+                raise
+            with contextlib.suppress(InfraError):
+                if not self._was_booted(record):  # a launch releases only what it made, and this may be a dead one's
+                    self._delete(record)
+            raise leak from None
         understudy.dismiss(record)
 
     def vet(self, record: Record) -> Literal["safe", "pending", "unleased"]:
@@ -99,8 +106,11 @@ class Gcp(cloud.CloudProvider):
             raise LaunchError(reason, "launch it again.")
         if not all(report.leased for report in reports):
             return "unleased"
-        with self._deleted_if_it_could_leak(record):
+        try:
             at_once(lambda host: host.run(orders.trial(_api(record), record), timeout=180), self._hosts(record))
+        except LaunchError as error:
+            if not self._was_booted(record):  # by a rerun, in the minutes that a trial may take
+                raise self._could_leak(record, error) or error from None
         return "safe"
 
     def release(self, record: Record) -> None:
@@ -109,21 +119,7 @@ class Gcp(cloud.CloudProvider):
 
     def _was_booted(self, record: Record) -> bool:
         """Only a launch that has passed the checks leaves its key on a host."""
-        return any(self._admitted(record, lambda: at_once(scripts.read_key, self._hosts(record))))
-
-    @contextlib.contextmanager
-    def _deleted_if_it_could_leak(self, record: Record) -> Iterator[None]:
-        """Here, since a launch releases only what it made itself, and this may be a dead launch's."""
-        try:
-            yield
-        except LaunchError as error:
-            if orders.CANNOT_END_ITSELF not in error.cause:
-                raise
-            leak = self._could_leak(record, status=error.cause.split()[-1])
-            with contextlib.suppress(InfraError):
-                if not self._was_booted(record):
-                    self._delete(record)
-            raise leak from None
+        return any(self._admitted(record, lambda: at_once(scripts.has_key, self._hosts(record))))
 
     def can_stop(self, record: Record) -> bool:
         return orders.is_stoppable(record)
@@ -212,8 +208,10 @@ class Gcp(cloud.CloudProvider):
 
         patiently(deleted, cloud.CHANGE_SECONDS)
 
-    def _could_leak(self, record: Record, status: str) -> LaunchError:
-        api = _api(record)
+    def _could_leak(self, record: Record, failure: LaunchError) -> LaunchError | None:
+        if orders.CANNOT_END_ITSELF not in failure.cause:
+            return None
+        api, status = _api(record), failure.cause.split()[-1]
         if status not in ("401", "403"):
             step = "give its subnetwork Private Google Access, or a route to the internet."
             return LaunchError(f"{_COULD_LEAK}: it cannot reach the Cloud TPU API.", step)

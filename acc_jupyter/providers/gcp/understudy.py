@@ -8,6 +8,7 @@ import time
 
 from acc_jupyter import state
 from acc_jupyter.errors import LaunchError
+from acc_jupyter.providers.gcp import orders
 from acc_jupyter.providers.machines import cloud
 from acc_jupyter.records import Record
 from acc_jupyter.spec import Config
@@ -15,6 +16,16 @@ from acc_jupyter.spec import Config
 PAUSE_SECONDS = 60
 """Before each look. By the first, a request that was on its way when the launch died has arrived."""
 _waiting: dict[str, subprocess.Popen[bytes]] = {}
+
+
+def _leave_to_parent() -> None:
+    """A forked child, such as a data loader, would hold the pipes open after the launch has died."""
+    while _waiting:
+        if pipe := _waiting.popitem()[1].stdin:
+            pipe.close()
+
+
+os.register_at_fork(after_in_child=_leave_to_parent)
 
 
 def engage(record: Record) -> None:
@@ -47,8 +58,8 @@ def _held_after_pause(record: Record, seconds: int) -> bool:
 def main(name: str, id: str, pause: str) -> None:
     if (record := state.load(name)) is None or record.id != id:
         return
-    unleased_s = 0
-    while _held_after_pause(record, int(pause)):
+    unleased_s, deadline = 0, time.monotonic() + 2 * orders.QUEUE_SECONDS
+    while time.monotonic() < deadline and _held_after_pause(record, int(pause)):
         from acc_jupyter.providers.gcp.provider import Gcp  # which imports this module
 
         provider = Gcp(Config())

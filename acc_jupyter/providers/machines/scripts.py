@@ -112,5 +112,11 @@ def reports(hosts: Sequence[Host]) -> list[Report]:
     return at_once(ask, hosts)
 
 
+def has_key(host: Host) -> bool:
+    """Or may have one, in a folder that another account has taken over."""
+    script = 'if [ -s "$folder/key" ] || { [ -d "$folder" ] && [ ! -x "$folder" ]; }; then echo yes; fi'
+    return bool(host.run(script, timeout=15).strip())
+
+
 def read_key(host: Host) -> str:
     return host.run('cat "$folder/key" 2>/dev/null || true', timeout=15).strip()
