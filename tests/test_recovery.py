@@ -235,3 +235,12 @@ def test_a_jobs_own_secret_comes_back_with_it_even_after_the_launch_cell_is_reru
     wait_for(lambda: seen.read_text().count("\n") == 2)
     assert seen.read_text() == "2retnuh-2retnuh\n" * 2
     assert not any(b"hunter2" in path.read_bytes() for path in acc_home.rglob("*") if path.is_file())
+
+
+def test_a_secret_that_the_spec_has_dropped_is_needed_only_until_its_jobs_end(acc_home):
+    cluster = api.launch(name="s", secrets={"OLD": "hunter2-hunter2"}, **SMALL)
+    job = cluster.submit("sleep 600").id
+    api.launch(name="s", **SMALL)
+    assert cluster.standing().recipe.secret_names == ["OLD"]
+    cluster.cancel(job)
+    wait_for(lambda: cluster.standing().recipe.secret_names == [])

@@ -68,6 +68,8 @@ class Recipe(msgspec.Struct, kw_only=True):
     uploads: list[Uploaded] = []
     cells: list[SetupCell] = []
     jobs: list[Restartable] = []
+    secrets_of_jobs: list[str] = []
+    """Those of `secret_names` that the spec does not name, which go with the last of the jobs."""
 
     def blobs(self, *, with_workdir: bool = True) -> set[str]:
         named = [self.files * with_workdir, *(cell.values for cell in self.cells), *(job.files for job in self.jobs)]

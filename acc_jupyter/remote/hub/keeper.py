@@ -91,10 +91,12 @@ class Keeper:
                 self.recipe.files, self._retired_until = await self._keep_workdir(), 0
                 self.recipe.spec, self.recipe.complete = item.spec, item.complete
                 of_jobs = self.recipe.secret_names if self.recipe.jobs else []  # they restart with what they had
+                self.recipe.secrets_of_jobs = sorted({*of_jobs} - {*item.secret_names})
                 self.recipe.places, self.recipe.secret_names = item.places, sorted({*item.secret_names, *of_jobs})
             case _ if not self.on:
                 return
             case recipes.SecretNames(names):
+                self.recipe.secrets_of_jobs = sorted({*self.recipe.secrets_of_jobs} - {*names})
                 self.recipe.secret_names = sorted({*self.recipe.secret_names, *names})
             case recipes.Uploaded(source, destination):
                 others = [u for u in self.recipe.uploads if (u.source, u.destination) != (source, destination)]
@@ -115,6 +117,9 @@ class Keeper:
     def drop_finished_jobs(self) -> None:
         if self.recipe.jobs:
             self.recipe.jobs = [job for job in self.recipe.jobs if job.number in self._journal.state.unfinished_jobs]
+            if not self.recipe.jobs:
+                self.recipe.secret_names = sorted({*self.recipe.secret_names} - {*self.recipe.secrets_of_jobs})
+                self.recipe.secrets_of_jobs = []
             self._save()
 
     def drop_cells(self) -> None:
