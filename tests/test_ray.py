@@ -1,8 +1,12 @@
 """Ray is started through private entry points, without some of its processes. Nothing that a user sees is lost."""
 
+import subprocess
+import sys
+
 import pytest
 
 from acc_jupyter import api, state
+from acc_jupyter.protocol.site import MARKER
 from tests.notebook import Notebook
 from tests.support import runtime_processes, wait_for
 
@@ -106,3 +110,25 @@ def test_a_job_runs_without_a_dead_node_and_a_rerun_replaces_only_that(mortal):
     assert RERUN in mortal.run(f"%acc_logs {job}").stderr
     assert "Ray was started again on host 1," in mortal.run(mortal.launch_cell).stderr
     assert mortal.value("[on(1, lambda: os.environ['ACC_RANK'], resources={'TPU': 4}), ray.get(kept)]") == ["1", 5]
+
+
+def test_work_that_outlives_the_client_server_keeps_its_devices_and_survives_a_rerun(mortal, tmp_path, capsys):
+    work = f"while not os.path.exists({str(tmp_path / 'go')!r}): time.sleep(0.05)"
+    (script := tmp_path / "work.py").write_text(
+        f"import os, ray, time\n@ray.remote(resources={{'TPU': 4}})\ndef work():\n    {work}\nray.get(work.remote())"
+    )
+    mortal.run("%acc_free")
+    (server,) = [each for each in runtime_processes(mortal.cluster, "ray_node") if each.environ()["ACC_RANK"] == "0"]
+    variables = server.environ() | {"RAY_ADDRESS": f"127.0.0.1:{server.cmdline()[-2]}", MARKER: ""}
+    with subprocess.Popen([sys.executable, script], env=variables) as driver:
+        try:
+            wait_for(lambda: mortal.cluster.describe().ray.busy)
+            server.kill()
+            mortal.until(lambda: RERUN in mortal.all_stderr, 30)
+            assert "not started again while it runs tasks" in mortal.run(mortal.launch_cell).stderr
+            job = mortal.cluster.submit("true").id
+            wait_for(lambda: mortal.cluster.logs(job, follow=False) or "Waiting for the acc" in capsys.readouterr().err)
+        finally:
+            (tmp_path / "go").touch()
+    assert driver.returncode == 0
+    wait_for(lambda: mortal.cluster.jobs()[0].state == "succeeded")

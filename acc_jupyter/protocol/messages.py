@@ -350,6 +350,8 @@ class Status(Message):
     prepared: bool = False
     ray_started: bool = False
     ray_failure: str = ""
+    ray_lives: bool = False
+    """Despite the failure, which is only of Ray Client's server."""
 
 
 class Renew(Message):

@@ -38,7 +38,7 @@ def find(marker: str, role: str | None = None) -> list[psutil.Process]:
     return list(found.values())
 
 
-def _alive(process: psutil.Process) -> bool:
+def alive(process: psutil.Process) -> bool:
     with contextlib.suppress(psutil.Error):
         # A zombie leader's other threads may still be closing the devices.
         return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
@@ -49,7 +49,7 @@ def _wait(processes: Iterable[psutil.Process], seconds: float) -> None:
     # Not `psutil.wait_procs`, which would take the exit status from whoever started the process.
     deadline = time.monotonic() + seconds
     for process in processes:
-        while _alive(process) and time.monotonic() < deadline:
+        while alive(process) and time.monotonic() < deadline:
             time.sleep(0.01)
 
 
@@ -62,10 +62,10 @@ def end(marker: str, role: str | None = None, *, grace_s: float = 0) -> list[psu
                 process.terminate()
         _wait(asked, grace_s)
     for _ in range(5):  # one may have started another in the meantime
-        if not (left := [process for process in find(marker, role) if _alive(process)]):
+        if not (left := [process for process in find(marker, role) if alive(process)]):
             return []
         for process in left:
             with contextlib.suppress(psutil.Error):
                 process.kill()
         _wait(left, 6)
-    return [process for process in left if _alive(process)]
+    return [process for process in left if alive(process)]

@@ -110,11 +110,14 @@ class Operations:
 
     async def _restart_ray(self, run: Run, dead: list[Member]) -> None:
         state, head = self._journal.state, self._fleet.members[0]
+        if head.status.ray_lives and self._ownership.ray and self._ownership.ray.busy:
+            run.say(m.Notice("Ray is not started again while it runs tasks. Rerun this when they have ended."))
+            return
         run.say(m.Progress("Starting Ray again"))
-        if head in dead:  # on a new port, so that no node joins what is left of the old control plane
+        if head in dead and self._ownership.heads_ray:  # a new port, so that no node joins what is left of the old
             state.ray_port = (await run.everywhere(m.PickPort("ray"), [head]))[head].number
             self._journal.save()
-        else:
+        elif not head.status.ray_lives:
             await self._ownership.ray_has_noticed(len(dead))
         await run.everywhere(m.StartRay(state.ray_port, again=True), dead)
         await self._ownership.ray_is_up()

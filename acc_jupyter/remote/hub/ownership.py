@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from acc_jupyter.errors import DevicesBusy, LaunchError, LinkError
 from acc_jupyter.protocol import messages as m
-from acc_jupyter.protocol.site import Site
+from acc_jupyter.remote.host import Host
 from acc_jupyter.remote.hub.feed import Feed
 from acc_jupyter.remote.hub.fleet import Fleet, Member, named
 from acc_jupyter.remote.hub.run import Run
@@ -17,9 +17,11 @@ _RAY_START_S = 180
 
 
 class Ownership:
-    def __init__(self, site: Site, fleet: Fleet, feed: Feed) -> None:
+    def __init__(self, host: Host, fleet: Fleet, feed: Feed) -> None:
         self._fleet, self._feed = fleet, feed
-        self.has_devices = site.shape.kind != "cpu"
+        self.heads_ray = host.heads_ray
+        """Under KubeRay, the control plane is on none of our hosts."""
+        self.has_devices = host.site.shape.kind != "cpu"
         self._arbiter: Peer | None = None
         self.ray: m.RayStatus | None = None
         self._claims = 0
@@ -54,7 +56,8 @@ class Ownership:
     def without_ray(self) -> list[Member]:
         """The hosts whose nodes have died. The others' are of no use without the head's."""
         members = self._fleet.members
-        return members if members[0].status.ray_failure else [member for member in members if member.status.ray_failure]
+        failed = [member for member in members if member.status.ray_failure]
+        return members if self.heads_ray and members[0] in failed else failed
 
     def tell_if_ray_died(self, request: str) -> None:
         """Once to each request, or with none to every client."""
@@ -105,8 +108,9 @@ class Ownership:
 
     async def hold(self, wanted: bool) -> bool:
         """With Ray gone, there is nobody to share with."""
+        head = self._fleet.members[0].status
         with contextlib.suppress(LinkError):
-            if self._arbiter and not self._fleet.members[0].status.ray_failure:
+            if self._arbiter and (head.ray_lives or not head.ray_failure):
                 return bool(await self._arbiter.ask(m.Hold(wanted), timeout=15))
         return True
 
@@ -114,7 +118,8 @@ class Ownership:
         deadline, told = time.monotonic() + patience_s, False
         self.tell_if_ray_died(run.id)
         while not await self.hold(True):
-            if self.without_ray and not (self.ray and self.ray.busy):  # it cannot grant a dead node's devices
+            dead = any(member.status.ray_failure and not member.status.ray_lives for member in self._fleet.members)
+            if dead and not (self.ray and self.ray.busy):  # it cannot grant a dead node's devices
                 return
             if time.monotonic() > deadline:
                 raise DevicesBusy(

@@ -30,7 +30,7 @@ class Parts:
         feed = self.feed = Feed(journal)
         fleet = self.fleet = Fleet(site, journal, feed)
         self.relay = Relay()
-        ownership = self.ownership = Ownership(site, fleet, feed)
+        ownership = self.ownership = Ownership(host, fleet, feed)
         check = self.check = StepCheck(fleet, journal)
         kernels = Kernels(fleet, journal, ownership, check)
         keeper = self.keeper = Keeper(host, fleet, journal)

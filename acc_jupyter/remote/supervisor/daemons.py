@@ -74,19 +74,17 @@ class Ray:
         if host.is_head:
             self._arbiter = spawn(_keep_running(host, "arbiter.log", host.command("arbiter", *ports), env=variables))
 
-    async def failure(self) -> str:
-        """Why the node could not start or has died, if so."""
+    async def failure(self) -> tuple[str, bool]:
+        """Why the node could not start or has died, if so, and whether its tasks and actors run on all the same."""
         if not (node := self._node):
-            return ""
-        if status := node.poll():
-            return f"Ray failed:\n{(self._host.folder / 'ray.log').read_text(errors='replace')[-1500:].strip()}"
+            return "", False
+        status = node.poll()
         if not self._vital:
             found = await asyncio.to_thread(_named, self._marker)
             if node is self._node and ("raylet" in found or status == 0):  # the raylet is started last
                 self._vital = {name: found.get(name) for name in ("gcs_server", "raylet")[not self._host.heads_ray :]}
-        for name, process in self._vital.items():
-            with contextlib.suppress(psutil.Error):
-                if process and process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                    continue
-            return f"Ray's {name} has ended."
-        return ""
+        ended = [name for name, process in self._vital.items() if not (process and processes.alive(process))]
+        lives = bool(self._vital) and not ended
+        if status and (self._host.is_head or not lives):  # a worker's only carries logs
+            return f"Ray failed:\n{(self._host.folder / 'ray.log').read_text(errors='replace')[-1500:].strip()}", lives
+        return f"Ray's {ended[0]} has ended." if ended else "", False

@@ -188,13 +188,15 @@ class Supervisor:
         variables = self._workspace.variables()
         self._workspace.runtime_variables["RAY_ADDRESS"] = self._kernel_variables["RAY_ADDRESS"] = address
         await self._ray.start(str(self._workspace.environment.ray_python), variables, start.port)
-        self._status.ray_failure = ""
+        self._status.ray_failure, self._status.ray_lives = "", False
         await self._tell_kernel(m.Changed([], {"RAY_ADDRESS": address}))
 
     async def _check_ray(self) -> None:
-        if not self._status.ray_failure and (failure := await self._ray.failure()):
-            self._status.ray_failure = self._masker.mask(failure)
-            self._announce()
+        if self._status.ray_lives or not self._status.ray_failure:
+            failure, self._status.ray_lives = await self._ray.failure()
+            if failure:
+                self._status.ray_failure = self._masker.mask(failure)
+                self._announce()
 
     async def _watch_ray(self) -> None:
         while True:
