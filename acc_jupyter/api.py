@@ -210,7 +210,9 @@ def clusters() -> views.Clusters:
 
 def _down_everything() -> views.Released:
     found, unseen = handles.everything()
-    answers = planner.in_parallel(Cluster.down, found)
+    for each in found:  # on this thread, which an interrupt reaches; their hosts upload at the same time anyway
+        each.await_uploads()
+    answers = planner.in_parallel(Cluster.release, found)
     failures = [f"{each.name}: {answer.cause}" for each, answer in zip(found, answers, strict=True) if answer]
     for ending in state.endings():
         state.forget_ending(ending.name)

@@ -1,5 +1,6 @@
 """Small things that many tests need."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -55,12 +56,15 @@ def acc(*arguments, check=True, **options):
     return done
 
 
-def runtime_processes(cluster, part):
-    """A simulated cluster's processes that run a part of the runtime, such as `hub.main`."""
-    found = []
+def command_lines(cluster):
+    """Of a simulated cluster's processes, some of which live only a moment."""
+    found = {}
     for process in processes.find(cluster.record.id):
-        try:
-            found += [process] * any(part in word for word in process.cmdline()[:4])
-        except psutil.Error:
-            continue
+        with contextlib.suppress(psutil.Error):
+            found[process] = process.cmdline()
     return found
+
+
+def runtime_processes(cluster, part):
+    """Those that run a part of the runtime, such as `hub.main`."""
+    return [process for process, words in command_lines(cluster).items() if any(part in word for word in words[:4])]

@@ -1,5 +1,7 @@
 """`file_mounts` and the scripts' programs on this machine, with a real S3 server and real FUSE clients."""
 
+import contextlib
+import io
 import json
 import os
 import re
@@ -14,7 +16,7 @@ import pytest
 
 import acc_jupyter as acc
 from acc_jupyter import mounts, planner, spec, state
-from acc_jupyter.cluster import Cluster, lifetime
+from acc_jupyter.cluster import Cluster, uploads
 from acc_jupyter.display.stages import Stages
 from acc_jupyter.protocol import archives
 from acc_jupyter.protocol import messages as m
@@ -69,7 +71,8 @@ def job(cluster, script):
 
 
 def clients(cluster):
-    return [process for process in processes.find(cluster.record.id) if process.name() in ("rclone", "gcsfuse")]
+    programs = {process: Path(words[0]).name for process, words in support.command_lines(cluster).items() if words}
+    return [process for process, name in programs.items() if name in ("rclone", "gcsfuse")]
 
 
 @pytest.mark.timeout(600)
@@ -137,7 +140,7 @@ def test_results_reach_the_bucket_or_fail_whatever_becomes_of_its_client(s3, sig
     assert shell(cluster, "cat out/a cached/x copy/deep/y one") == "1234"
     assert job(cluster, "echo 5 >out/b; mkdir cached/t; echo 6 >cached/t/c; echo 7 >>cached/t/c; mv cached/{t,u}") == 0
     assert s3.contents(out) == {"a": "1", "b": "5\n"} and s3.contents(corpus)["v1/u/c"] == "6\n7\n"
-    assert all(s3.secret not in " ".join(process.cmdline()) for process in processes.find(cluster.record.id))
+    assert all(s3.secret not in " ".join(words) for words in support.command_lines(cluster).values())
 
     (supervisor,) = support.runtime_processes(cluster, "supervisor.main")
     for how in (signal.SIGKILL, signal.SIGTERM):
@@ -296,11 +299,15 @@ def on_waiting(monkeypatch, action):
 
 def test_a_stop_and_a_release_wait_for_the_cache_and_an_interrupt_keeps_the_cluster(cached, s3, monkeypatch, capsys):
     cluster, bucket = cached
+    acc.launch(**QUICK | {"name": "other"})
     leave_unsent(cluster, s3, "first")
     on_waiting(monkeypatch, lambda: signal.default_int_handler(signal.SIGINT, None))
-    with pytest.raises(KeyboardInterrupt):
-        cluster.down()
-    assert "files was not released" in capsys.readouterr().err
+    for down in (cluster.down, lambda: acc.down(all=True)):
+        with pytest.raises(KeyboardInterrupt):
+            down()
+        assert "files was not released" in capsys.readouterr().err
+    assert state.names() == ["files", "other"]
+    acc.down("other")
 
     on_waiting(monkeypatch, s3.thaw)
     with monkeypatch.context() as stoppable:
@@ -335,7 +342,7 @@ def test_a_stop_and_a_release_wait_for_the_cache_and_an_interrupt_keeps_the_clus
 )
 def test_what_cannot_be_sent_is_named_and_holds_no_release_up(cached, s3, fault, complaint, monkeypatch, capsys):
     cluster, _ = cached
-    monkeypatch.setattr(lifetime, "_PATIENCE_S", 2)
+    monkeypatch.setattr(uploads, "_PATIENCE_S", 2)
     if fault == "refusal":  # MinIO takes no key with this name, though the bucket answers
         shell(cluster, "echo >'out/.. '")
     else:
@@ -344,6 +351,17 @@ def test_what_cannot_be_sent_is_named_and_holds_no_release_up(cached, s3, fault,
         support.runtime_processes(cluster, "hub.main")[0].suspend()
     cluster.down()
     assert re.search(complaint, capsys.readouterr().err) and not processes.find(cluster.record.id)
+
+
+def test_a_closed_pipe_holds_no_release_up(cached, s3, monkeypatch):
+    cluster, _ = cached
+    monkeypatch.setattr(uploads, "_PATIENCE_S", 1)
+    leave_unsent(cluster, s3, "result")
+    reader, writer = os.pipe()
+    os.close(reader)
+    with io.TextIOWrapper(io.FileIO(writer, "w"), write_through=True) as pipe, contextlib.redirect_stderr(pipe):
+        cluster.down()
+    assert not processes.find(cluster.record.id)
 
 
 def test_a_limit_waits_for_the_cache_and_says_what_it_lost(cached, s3):

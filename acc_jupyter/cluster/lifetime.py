@@ -1,9 +1,8 @@
 """Setting a cluster up, stopping it and giving it back."""
 
-import contextlib
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -13,20 +12,17 @@ import msgspec
 from acc_jupyter import lifecycle, planner, state
 from acc_jupyter.cluster.guarding import guarded
 from acc_jupyter.cluster.recipe import Recipes
+from acc_jupyter.cluster.uploads import Uploads
 from acc_jupyter.display import screen, views
 from acc_jupyter.display.stages import Stages
 from acc_jupyter.errors import AccError, LaunchError, SpecError
 from acc_jupyter.protocol import messages as m
 from acc_jupyter.providers.boot import BOOT_SECONDS
 from acc_jupyter.session import Cargo
-from acc_jupyter.units import counted, format_bytes, format_hosts, parse_duration
-
-_UPLOADS_S = 30 * 60
-_PATIENCE_S = 30.0
-"""For a hub or a bucket that does not answer."""
+from acc_jupyter.units import format_hosts, parse_duration
 
 
-class Lifetime(Recipes):
+class Lifetime(Recipes, Uploads):
     def configure(
         self,
         workload: m.Workload,
@@ -58,7 +54,10 @@ class Lifetime(Recipes):
         changed = self.keep_secrets(secrets, only=True) or workload != hub.workload or not hub.launched
         session.keep_in_step(Path(self.record.workdir) if self.record.workdir else None)
         if hub.launched and not hub.ray and "restart_ray" not in hub.abilities:
-            screen.notice(f"The release that launched {self.name} cannot start Ray again. %acc_down, and launch.")
+            screen.notice(
+                f"Ray does not answer on {self.name}, and the release that launched it cannot start it again. "
+                "Cells work without it. If it stays away and you need it, %acc_down and launch."
+            )
         if changed or hub.ray_died or not hub.queued:  # with nothing new, there is no need to wait for a running cell
             session.perform([*files, m.Configure(workload)], session.transcript(stages=stages), sync=True)
 
@@ -75,49 +74,6 @@ class Lifetime(Recipes):
         self._summary = self._summarise("running", "", hub)
         return self._summary
 
-    def _backlogs(self) -> Iterator[m.Backlog]:
-        """The state of the uploads from `MOUNT_CACHED` buckets' caches, as often as it is wanted."""
-        cached = self.record.place.get("cached")
-        if not self.connected:
-            if cached == "no" or self.released or self.record.creating:
-                return
-            with contextlib.suppress(AccError):
-                found = planner.provider_of(self.record).inspect(self.record).state
-                if found in ("stopped", "gone") or (found != "running" and cached != "yes"):
-                    return
-        losses: list[str] = []
-        try:
-            # The record says neither where the launch was made from another machine.
-            hub = self.describe(_PATIENCE_S if cached == "yes" else 1 if cached == "no" else _PATIENCE_S / 3)
-            query = m.Drain(os.urandom(6).hex(), _PATIENCE_S)
-            if any(mount.mode == "mount_cached" for mount in (hub.workload.mounts if hub.workload else ())):
-                cached = "yes"
-            while cached == "yes" and "drain" in hub.abilities:
-                backlog = msgspec.convert(self.connect().link.ask(query, timeout=3 * _PATIENCE_S), m.Backlog)
-                losses = backlog.losses
-                yield backlog
-        except AccError as error:
-            if cached == "yes":
-                yield m.Backlog(losses=losses or [f"What it had yet to upload is not known. {error.cause}"])
-
-    def _await_uploads(self, verb: str, fate: str) -> None:
-        """It comes before anything is given up, so an interrupt leaves the cluster as it was."""
-        deadline, backlog = time.monotonic() + _UPLOADS_S, m.Backlog()
-        try:
-            with Stages(f"Before {self.name} is {verb}") as stages:
-                for backlog in self._backlogs():
-                    if not backlog.files or time.monotonic() > deadline:
-                        break
-                    stages.begin(
-                        "Uploading to buckets", f"{counted(backlog.files, 'file')}, {format_bytes(backlog.size)}"
-                    )
-                    stages.pause(0.25)
-        except KeyboardInterrupt:
-            screen.notice(f"{self.name} was not {verb}. It runs on, and so do its uploads and its bill.")
-            raise
-        if backlog.losses:
-            screen.notice("\n".join([f"Whatever {self.name} has not uploaded {fate}.", *backlog.losses]))
-
     def stop(self) -> None:
         """Stop the hosts and keep their disks. Variables are lost."""
         provider = planner.provider_of(self.record)
@@ -125,7 +81,7 @@ class Lifetime(Recipes):
             raise AccError(
                 f"{self.name} on {self.record.infra} cannot be stopped with its disk kept.", "%acc_down releases it."
             )
-        self._await_uploads("stopped", "is only on its disk until it is started again")
+        self.await_uploads("stopped", "is only on its disk until it is started again")
         self.retire()
         self.disconnect("is stopped")
         provider.stop(self.record)
@@ -154,7 +110,11 @@ class Lifetime(Recipes):
 
     def down(self) -> None:
         """Give the hardware back. Safe to repeat."""
-        self._await_uploads("released", "is lost")
+        self.await_uploads()
+        self.release()
+
+    def release(self) -> None:
+        """As `down`, with no wait for uploads."""
         irreplaceable = self.retire()
         self.disconnect("was released")
         lifecycle.release(self.record)

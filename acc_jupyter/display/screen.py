@@ -2,6 +2,7 @@
 
 import base64
 import builtins
+import contextlib
 import getpass
 import sys
 from collections.abc import Callable
@@ -24,8 +25,15 @@ def notice(text: str) -> None:
     if listener := notice_listener.get():
         listener(text)
         return
-    sys.stdout.flush()
-    print(f"acc: {text}", file=sys.stderr, flush=True)
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    aside(f"acc: {text}")
+
+
+def aside(line: str) -> None:
+    """A terminal or a pipe that has gone must not cut short the work, which may be a release."""
+    with contextlib.suppress(OSError):
+        print(line, file=sys.stderr, flush=True)
 
 
 class RemoteResult:

@@ -1,11 +1,10 @@
 """Live progress of a launch or a transfer."""
 
-import sys
 import time
 from types import TracebackType
 from typing import Any, Self
 
-from acc_jupyter.display.screen import notebook_shell
+from acc_jupyter.display.screen import aside, notebook_shell
 from acc_jupyter.display.table import Badge, Table, Tone, View
 from acc_jupyter.units import format_bytes
 
@@ -70,7 +69,7 @@ class Stages(View):
                 self._handle = display(self, display_id=True)
         elif (line := self._line()) != self._printed:
             self._printed = line
-            print(line, file=sys.stderr, flush=True)
+            aside(line)
 
     def pause(self, seconds: float) -> None:
         until = time.monotonic() + seconds
