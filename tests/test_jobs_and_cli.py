@@ -1,6 +1,7 @@
 """Shell jobs, and the `acc` command."""
 
 import ipaddress
+import functools
 import json
 import os
 import pty
@@ -46,7 +47,9 @@ def test_cells_and_values_from_the_command_line(nb, tmp_path):
 
 def test_ctrl_c_has_a_status_of_its_own(nb):
     code = "import time; print('in'); time.sleep(600)"
-    with subprocess.Popen([*ACC, "run", code], stdout=subprocess.PIPE, text=True) as command:
+    # Tests that run in the background have it ignored, and so would their children.
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen([*ACC, "run", code], stdout=subprocess.PIPE, text=True, preexec_fn=heed) as command:
         assert command.stdout.readline() == "[hosts 0-1] in\n"
         command.send_signal(signal.SIGINT)
         assert command.wait(60) == 130
