@@ -1,7 +1,7 @@
 """Shell jobs, and the `acc` command."""
 
-import ipaddress
 import functools
+import ipaddress
 import json
 import os
 import pty
