@@ -16,6 +16,7 @@ from acc_jupyter.units import format_duration
 
 _PENDING_S = 15 * 60
 _NO_ANSWER_S = 120
+_CLEARING_S = 15
 
 
 def release(record: Record, reason: str = "", *, lost: bool = False) -> None:
@@ -31,6 +32,12 @@ def was_taken(found: Condition) -> bool:
     return isinstance(found.error, Unavailable)
 
 
+def _is_being_created(record: Record) -> bool:
+    with contextlib.suppress(state.Unreadable):
+        return bool((stored := state.load(record.name)) and stored.id == record.id and stored.creating)
+    return False
+
+
 def condition(record: Record) -> Condition:
     """Asks the provider, and clears away what is left of a cluster that is gone."""
     found = planner.provider_of(record).inspect(record)
@@ -38,12 +45,14 @@ def condition(record: Record) -> Condition:
         return found
     import filelock
 
-    try:
-        with state.launch_lock(record.name).acquire(blocking=False):
+    try:  # whoever holds the lock is creating it, or else is clearing it away
+        with state.launch_lock(record.name).acquire(timeout=0 if _is_being_created(record) else _CLEARING_S):
             if (found := planner.provider_of(record).inspect(record)).state == "gone":
                 release(record, found.detail or "It was deleted from outside.", lost=was_taken(found))
     except filelock.Timeout:
-        return Condition("pending", "it is being created")
+        if _is_being_created(record):
+            return Condition("pending", "it is being created")
+        return planner.provider_of(record).inspect(record)
     return found
 
 

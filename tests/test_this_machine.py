@@ -5,7 +5,8 @@ import os
 import psutil
 import pytest
 
-from acc_jupyter import api, lifecycle, planner, state
+from acc_jupyter import api, launcher, lifecycle, planner, spec, state, threads
+from acc_jupyter.display.stages import Stages
 from acc_jupyter.errors import AccError
 from acc_jupyter.protocol.site import MARKER
 from acc_jupyter.providers import boot
@@ -59,3 +60,17 @@ def test_a_host_that_dies_before_its_first_lease_fails_the_launch(acc_home, monk
     with pytest.raises(AccError, match=f"Rank {rank}: all its processes are gone"):
         api.launch(name="train", infra="sim", num_nodes=2, framework="none", ray=False)
     assert state.names() == list((acc_home / "hosts").iterdir()) == []
+
+
+@pytest.mark.parametrize(("creating", "expected"), [(True, "pending"), (False, "gone")])
+def test_a_cluster_that_another_process_is_clearing_away_is_not_called_new(acc_home, monkeypatch, creating, expected):
+    monkeypatch.setattr(lifecycle, "_CLEARING_S", 0.1)
+    monkeypatch.setattr(Sim, "create", lambda *_: None)
+    record = launcher.Launch(spec.load("infra: sim"), "train", Stages(""), None, False).reserve(wait=False)
+    state.remove(record)
+    record.creating = creating
+    state.add(record)
+    with state.launch_lock("train"):
+        assert threads.start(lifecycle.condition, record).result().state == expected
+    assert state.names() == ["train"]
+    assert lifecycle.condition(record).state == "gone" and state.names() == []
