@@ -25,7 +25,7 @@ def read(path: Path) -> Any:
             if path.suffix.lower() == ".npy"
             else json.loads(path.read_bytes())
         )
-    except (OSError, ValueError, EOFError) as error:
+    except (OSError, ValueError) as error:
         raise SpecError(f"{path} cannot be read: {error}", "check the file.") from None
 
 

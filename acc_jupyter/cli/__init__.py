@@ -2,20 +2,17 @@
 
 import atexit
 import contextlib
-import gc
 import os
 import sys
 
 from acc_jupyter.errors import AccError, RemoteError
+from acc_jupyter.remote import garbage
 
 
 def _run() -> int:
-    # Imports make no garbage, and looking for it among them takes a tenth of a short command.
-    gc.disable()
-    from acc_jupyter.cli.verbs import program
+    with garbage.not_collected():
+        from acc_jupyter.cli.verbs import program
 
-    gc.freeze()
-    gc.enable()
     try:
         program()
     except SystemExit as ending:

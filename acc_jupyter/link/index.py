@@ -92,12 +92,8 @@ class Index:
     def _too_much(self, what: str) -> AccError:
         return AccError(f"`workdir` {self._root} holds {what}.", "list large folders in .skyignore.")
 
-    def _survey(self) -> dict[str, _Folder]:
+    def _survey(self, *, relist: bool) -> dict[str, _Folder]:
         """The folders as they are now. Those that have changed have no digests yet."""
-        # Saved listings are not relied on, since on some mounts a folder's times never change.
-        if relist := not self._folders:
-            with contextlib.suppress(OSError, ValueError):
-                self._folders = msgspec.msgpack.decode(self._file.read_bytes(), type=dict[str, _Folder])
         found: dict[str, _Folder] = {}
         self._files = 0
         self._walk(str(self._root.resolve()), "", (), relist, (), found)
@@ -116,7 +112,7 @@ class Index:
     def check(self) -> None:
         """Raises now what the first sync would, before any hardware is paid for."""
         with naming_unreadable_files("workdir"):
-            self._survey()
+            self._survey(relist=True)
 
     def _read(self, folder: _Folder, earlier: _Folder | None) -> dict[str, bytes]:
         stamps = dict(zip(earlier.listing.files, earlier.stamps, strict=True)) if earlier else {}
@@ -133,6 +129,10 @@ class Index:
                     folder.stamps[at] = listings.GONE
         return digests
 
+    def _load(self) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            self._folders = msgspec.msgpack.decode(self._file.read_bytes(), type=dict[str, _Folder])
+
     def _save(self) -> None:
         """It only saves time, so neither a full disk nor a file from the year 1601 is a failure."""
         with contextlib.suppress(OSError, ValueError, OverflowError):
@@ -146,7 +146,10 @@ class Index:
     def digests(self) -> dict[str, bytes]:
         digests: dict[str, bytes] = {}
         with self._lock, naming_unreadable_files("workdir"):
-            found = self._survey()
+            if first := not self._folders:
+                self._load()
+            # Saved listings are not relied on, since on some mounts a folder's times never change.
+            found = self._survey(relist=first)
             for prefix, folder in found.items():
                 if folder.digests is None:
                     folder.digests = self._read(folder, self._folders.get(prefix))

@@ -53,15 +53,18 @@ class Ownership:
         return any(member.status.used for member in self._fleet.members)
 
     @property
+    def _failed(self) -> list[Member]:
+        return [member for member in self._fleet.members if member.status.ray_failure]
+
+    @property
     def without_ray(self) -> list[Member]:
         """The hosts whose nodes have died. The others' are of no use without the head's."""
-        members = self._fleet.members
-        failed = [member for member in members if member.status.ray_failure]
+        members, failed = self._fleet.members, self._failed
         return members if self.heads_ray and members[0] in failed else failed
 
     def tell_if_ray_died(self, request: str) -> None:
         """Once to each request, or with none to every client."""
-        if not (failed := [member for member in self._fleet.members if member.status.ray_failure]):
+        if not (failed := self._failed):
             self._mourners.clear()
         elif request not in self._mourners:
             self._mourners.add(request)
@@ -118,7 +121,7 @@ class Ownership:
         deadline, told = time.monotonic() + patience_s, False
         self.tell_if_ray_died(run.id)
         while not await self.hold(True):
-            dead = any(member.status.ray_failure and not member.status.ray_lives for member in self._fleet.members)
+            dead = any(not member.status.ray_lives for member in self._failed)
             if dead and not (self.ray and self.ray.busy):  # it cannot grant a dead node's devices
                 return
             if time.monotonic() > deadline:
@@ -134,7 +137,7 @@ class Ownership:
         members = self._fleet.members
         deadline = time.monotonic() + _RAY_START_S + 2 * len(members)
         while not (self.ray and self.ray.client_port and self.ray.nodes >= len(members)):
-            if failed := [member for member in members if member.status.ray_failure]:
+            if failed := self._failed:
                 raise LaunchError(
                     f"On {named(failed)}: {failed[0].status.ray_failure}",
                     "check that `pip` and `setup` leave Ray's packages as they are.",
